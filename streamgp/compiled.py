@@ -1,0 +1,45 @@
+"""How kernels are compiled, and how many threads BLAS gets."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from functools import cache
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, fastmath: set[str]) -> Function:
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
+    with suppress(RuntimeError):  # a read-only install with no home compiles in each process
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call and cache on disk. NaN and the order of sums are respected."""
+    return _compile(function, {"contract"})
+
+
+def summing_kernel(function: Function) -> Function:
+    """Like `kernel`, but sums may be reordered, which lets dot products vectorise."""
+    return _compile(function, {"contract", "reassoc", "nsz"})
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
+
+    return ThreadpoolController()
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """NumPy and SciPy each bring a thread pool; on small matrices the two only fight."""
+    return _thread_pools().limit(limits=1, user_api="blas")

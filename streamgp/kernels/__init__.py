@@ -1,0 +1,1 @@
+"""Covariance functions over lag windows."""

@@ -1,0 +1,1 @@
+"""Cholesky factors and Gram matrices."""

@@ -1,0 +1,1 @@
+"""Records: checking signals, lag windows, gaps, reading files."""

@@ -1,0 +1,1 @@
+"""The budgeted sparse Gaussian process: active set, posterior and prediction."""
