@@ -1,0 +1,27 @@
+"""The part of a signal that its own past does not predict."""
+
+import numpy as np
+
+from streamgp.compiled import Floats
+
+ORDER = 8
+# Without a floor, all that is left of a band-limited signal is its measurement noise.
+_NOISE_FLOOR = 1e-4
+
+
+def innovations(values: Floats) -> Floats:
+    """Errors of a least-squares autoregression on `values` (n,); NaN where a lag is missing."""
+    out = np.full(len(values), np.nan)
+    windows = np.array([values[lag : len(values) - ORDER + lag] for lag in range(ORDER + 1)])
+    complete = ~np.isnan(windows.sum(0))
+    if np.count_nonzero(complete) < 10 * ORDER:
+        return out
+    windows = windows.compress(complete, axis=1)
+    windows -= windows[-1].mean()
+    gram = windows @ windows.T
+    if gram[-1, -1] > 0:
+        gram /= gram[-1, -1]
+        taps = np.linalg.solve(gram[:-1, :-1] + _NOISE_FLOOR * np.eye(ORDER), gram[:-1, -1])
+        # Row by row, so that equal windows give exactly equal errors and stay tied.
+        out[ORDER:][complete] = (np.append(-taps, 1.0)[:, None] * windows).sum(0)
+    return out
