@@ -11,38 +11,44 @@ shifts of one against the other, which keep each signal's own dynamics and come 
 FFT. A lag is relevant when cᵀ V⁻¹ c is too large for a χ² variable.
 """
 
+import math
+from functools import cache
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.dependence.ranks import DEGREE
+from streamgp.dependence.ranks import DEGREE, polynomials
 
 TERMS = DEGREE**2
 # Products of polynomials, lowest degrees first, so that the first 1, 4 and 16 make nested tests.
 # The short tests find a weak, plain dependence that the long one would drown.
-_SIGNAL_DEGREE, _TARGET_DEGREE = np.array(sorted(np.ndindex(DEGREE, DEGREE), key=max)).T
+_NESTED = np.argsort(np.indices((DEGREE, DEGREE)).max(0).ravel(), kind="stable")
 _TESTS = np.array([1, 4, TERMS])
 _FEWEST_PAIRS = 20
+_SQUARES = np.linspace(0, 1, 257)
 
 
 class Spectrum(NamedTuple):
     """What the sums need to know of one series in one block."""
 
-    polynomials: np.ndarray  # (DEGREE, frequencies)
+    polynomials: np.ndarray  # (degree, frequencies), in single precision for speed
     presence: np.ndarray  # (2, frequencies): of the root weights and of the weights
     weight: float
-    kurtosis: Floats  # (DEGREE,), zero for a polynomial that the series cannot carry
+    kurtosis: Floats  # (degree,), zero for a polynomial that the series cannot carry
 
 
-def spectrum(polynomials: Floats, size: int) -> Spectrum:
-    """Transform the result of `rank_polynomials`, padded to an even `size`."""
-    squares = polynomials**2
+def spectrum(series: Floats, size: int) -> Spectrum:
+    """Transform a result of `polynomials`, padded to an even `size`."""
+    squares = series**2
     fourth = np.vecdot(squares, squares)
-    transform = np.fft.rfft(np.vstack([polynomials[1:], polynomials[0], squares[0]]), size)
-    kurtosis = fourth[1:] / max(fourth[0], 1e-300)
-    return Spectrum(transform[:DEGREE], transform[DEGREE:], squares[0].sum(), kurtosis)
+    return Spectrum(
+        np.fft.rfft(series[1:], size).astype(np.complex64),
+        np.fft.rfft(np.array([series[0], squares[0]]), size),
+        squares[0].sum(),
+        fourth[1:] / max(fourth[0], 1e-300),
+    )
 
 
 class LagSums(NamedTuple):
@@ -65,8 +71,7 @@ class LagSums(NamedTuple):
 
 def block_sums(signals: list[Spectrum], target: Spectrum, lags: int) -> LagSums:
     """The sums of one block. The target must be zero on its first `lags - 1` rows."""
-    count, frequencies = len(signals), target.presence.shape[1]
-    size = 2 * (frequencies - 1)
+    count = len(signals)
     sums = LagSums(
         np.zeros((count, TERMS, lags)),
         np.zeros((count, lags)),
@@ -74,21 +79,19 @@ def block_sums(signals: list[Spectrum], target: Spectrum, lags: int) -> LagSums:
         np.zeros((count, TERMS, TERMS)),
         np.zeros((count, TERMS)),
     )
-    right = np.vstack([target.polynomials[_TARGET_DEGREE], target.presence])
-    cross, shifted = np.empty_like(right), np.empty((TERMS + 2, size))
     for s, signal in enumerate(signals):
-        if signal.weight * target.weight < 1e-12:
+        if signal.weight * target.weight < 1e-6:
             continue
-        np.take(signal.polynomials.conj(), _SIGNAL_DEGREE, 0, cross[:TERMS], "clip")
-        np.conjugate(signal.presence, out=cross[TERMS:])
-        cross *= right
-        np.fft.irfft(cross, size, out=shifted)
-        products = shifted[:TERMS]
-        sums.products[s] = products[:, :lags]
-        sums.weights[s], sums.square_weights[s] = shifted[TERMS:, :lags]
+        cross = signal.polynomials.conj()[:, None] * target.polynomials
+        shifted = np.fft.irfft(cross.reshape(-1, cross.shape[2]))
+        presence = np.fft.irfft(signal.presence.conj() * target.presence)
+        terms = len(shifted)
+        sums.products[s, :terms] = shifted[:, :lags]
+        sums.weights[s], sums.square_weights[s] = presence[:, :lags]
         share = sums.square_weights[s].mean()
-        sums.covariance[s] = products @ products.T * (share / (signal.weight * target.weight))
-        sums.kurtosis[s] = signal.kurtosis[_SIGNAL_DEGREE] * target.kurtosis[_TARGET_DEGREE] * share
+        scale = share / (signal.weight * target.weight)
+        sums.covariance[s, :terms, :terms] = scale * (shifted @ shifted.T)
+        sums.kurtosis[s, :terms] = share * np.outer(signal.kurtosis, target.kurtosis).ravel()
     return sums
 
 
@@ -97,20 +100,21 @@ def judge(sums: LagSums, chance: float) -> tuple[Floats, Floats, Flags]:
 
     The threshold of a lag is the score at which a dependence of its shape would just pass.
     """
-    enough = (sums.square_weights > 1e-9) & (sums.weights**2 >= _FEWEST_PAIRS * sums.square_weights)
-    products = sums.products * enough[:, None]
+    enough = (sums.square_weights > 1e-6) & (sums.weights**2 >= _FEWEST_PAIRS * sums.square_weights)
+    products = sums.products[:, _NESTED] * enough[:, None]
     square_weights = np.where(enough, sums.square_weights, 1.0)
     contingency = (products**2).sum(1) / np.where(enough, sums.weights, 1.0) ** 2
 
     share = np.maximum(sums.square_weights.mean(1), 1e-9)
-    covariance = sums.covariance / share[:, None, None]
-    kurtosis = sums.kurtosis / share[:, None]
+    covariance = sums.covariance[:, _NESTED[:, None], _NESTED] / share[:, None, None]
+    kurtosis = sums.kurtosis[:, _NESTED] / share[:, None]
     live = kurtosis > 1e-3
     # Rare events, such as two trains of pulses, are far from normal. Adding the square of what
     # one coincidence would contribute keeps a few of them from passing the test.
     duration = np.maximum(np.einsum("sii->si", covariance), 1.0)
     coincidence = kurtosis * duration**2 / square_weights.max(1)[:, None]
-    covariance += np.eye(TERMS) * np.where(live, coincidence, 1.0)[:, None]
+    rounding = 1e-4 * duration
+    covariance += np.eye(TERMS) * (np.where(live, coincidence, 1.0) + rounding)[:, None]
     whitened = np.linalg.inv(np.linalg.cholesky(covariance)) @ products
     statistics = (whitened**2).cumsum(1)[:, _TESTS - 1] / square_weights[:, None]
     freedom = np.maximum(live.cumsum(1)[:, _TESTS - 1], 1)
@@ -118,8 +122,9 @@ def judge(sums: LagSums, chance: float) -> tuple[Floats, Floats, Flags]:
 
     needed = np.divide(contingency, evidence, np.full_like(evidence, np.inf), where=evidence > 0)
     scores, thresholds = np.empty((2, *evidence.shape))
-    for s, terms in enumerate(live[:, _SIGNAL_DEGREE == _TARGET_DEGREE].sum(1)):
-        scores[s], thresholds[s] = _as_correlation(np.array([contingency[s], needed[s]]), terms)
+    for s, degree in enumerate(live[:, _NESTED % (DEGREE + 1) == 0].sum(1)):
+        scale = _gaussian_contingency(max(int(degree), 1))
+        scores[s], thresholds[s] = np.sqrt(np.interp([contingency[s], needed[s]], scale, _SQUARES))
     return scores, thresholds, evidence > 1
 
 
@@ -129,10 +134,14 @@ def _chi_square_limit(freedom: Floats, chance: float) -> Floats:
     return freedom * (1 - spread - NormalDist().inv_cdf(chance) * np.sqrt(spread)) ** 3
 
 
-_SQUARES = np.linspace(0, 1, 257)
-_GAUSSIAN_CONTINGENCY = np.cumsum([_SQUARES**power for power in range(1, DEGREE + 1)], axis=0)
+@cache
+def _gaussian_contingency(degree: int) -> Floats:
+    """φ² of a Gaussian pair at each ρ² of _SQUARES, to put scores on the scale of |ρ|.
 
-
-def _as_correlation(contingency: Floats, terms: int) -> Floats:
-    """The ρ of a Gaussian pair with this φ², which is ρ² + ρ⁴ + ... over `terms` polynomials."""
-    return np.sqrt(np.interp(contingency, _GAUSSIAN_CONTINGENCY[max(terms, 1) - 1], _SQUARES))
+    By Mehler's formula c = A diag(ρ^k) Aᵀ, where A expands the rank polynomials in Hermite's.
+    """
+    nodes, vectors = np.linalg.eigh(np.diag(np.sqrt(np.arange(1.0, 40)), -1))  # Golub and Welsch
+    ranks = np.array([math.erf(node / math.sqrt(2)) for node in nodes])
+    expansion = polynomials(ranks, vectors[0], degree)[1:] @ vectors.T
+    powers = np.sqrt(_SQUARES)[:, None] ** np.arange(len(nodes))
+    return (((expansion * powers[:, None]) @ expansion.T) ** 2).sum((1, 2))

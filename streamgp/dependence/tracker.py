@@ -1,21 +1,30 @@
 """Which lags of which signals an output depends on, kept up to date along a stream."""
 
-from collections.abc import Mapping
 from itertools import pairwise
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
 from streamgp.dependence import whitening
+from streamgp.dependence.arguments import (
+    checked_forgetting,
+    gap_rows,
+    in_order,
+    many_rows,
+    names_of,
+    one_row,
+    plain_numbers,
+)
 from streamgp.dependence.lagged import LagSums, block_sums, judge, spectrum
-from streamgp.dependence.options import checked_forgetting
-from streamgp.dependence.ranks import rank_polynomials
-from streamgp.records.signals import Signals, as_signals
+from streamgp.dependence.ranks import mid_ranks, polynomials
+from streamgp.records.signals import Signals
 
 LONGEST_LAG = 10_000
 _SHORTEST_BLOCK = 4096
+# Each output makes three targets. The last is its innovation, set against the inputs' innovations.
+_OUTPUT, _RESIDUAL, _ONSET = range(3)
+_CHANCE_NEXT_TO_RELEVANT = 0.1  # the lag before a relevant one is a single test, not one of many
 
 
 class LagScores(NamedTuple):
@@ -48,7 +57,7 @@ class LagTracker:
     def __init__(
         self, max_lag: int = 50, *, forgetting: float = 1.0, false_alarms: float = 0.01
     ) -> None:
-        if not isinstance(max_lag, Integral) or not 0 <= max_lag <= LONGEST_LAG:
+        if not isinstance(max_lag, int | np.integer) or not 0 <= max_lag <= LONGEST_LAG:
             raise ValueError(
                 f"max_lag must be a whole number from 0 to {LONGEST_LAG:,}, not {max_lag!r}"
             )
@@ -63,7 +72,7 @@ class LagTracker:
         self._block = np.empty((0, 0))
         self._overlap = self._filled = self.max_lag + whitening.ORDER
         self._in_record = False
-        self._closed: list[LagSums | None] = []  # for each output, then for each residual
+        self._closed: list[LagSums | None] = []  # for each kind of target, for each output
         self._current: list[LagSums | None] | None = None  # the same, with the open block
 
     @property
@@ -73,17 +82,23 @@ class LagTracker:
 
     def update(self, u: Any, y: Any, residual: Any = None) -> None:
         """Add one sample. Each argument is a number, a sequence or a dict by name."""
-        self._add(*(_one_row(*given) for given in ((u, "u"), (y, "y"), (residual, "residual"))))
+        inputs, outputs = plain_numbers(u, self.input_names), plain_numbers(y, self.output_names)
+        errors = plain_numbers(residual, self.output_names)
+        if inputs is not None and outputs and (errors or residual is None):
+            self._append(np.array([inputs + outputs + (errors or [np.nan] * len(outputs))]))
+            self._in_record = True
+        else:
+            self._add(one_row(u, "u"), one_row(y, "y"), one_row(residual, "residual"))
 
     def update_many(self, u: Any, y: Any, residual: Any = None) -> None:
-        """Add the next samples: arrays (n,) or (n, k), or data frames. `u` may be None.
+        """Add the next samples: arrays (n,) or (n, k), frames or dicts of columns.
 
-        `residual` has the shape of `y`, with NaN where it is unknown.
+        `u` may be None. `residual` has the shape of `y`, with NaN where it is unknown.
         """
         self._add(
-            None if u is None else as_signals(u, "u"),
-            as_signals(y, "y"),
-            None if residual is None else as_signals(residual, "residual"),
+            None if u is None else many_rows(u, "u"),
+            many_rows(y, "y"),
+            None if residual is None else many_rows(residual, "residual"),
         )
 
     def new_record(self) -> None:
@@ -94,7 +109,11 @@ class LagTracker:
 
     def scores(self, output: int | str | None = None, *, residual: bool = False) -> LagScores:
         """Scores and thresholds for an output (by name or position), or for its residual."""
-        return LagScores(self.names, *(a[: len(self.names)] for a in self._judge(output, residual)))
+        kind = _RESIDUAL if residual else _OUTPUT
+        scores, thresholds, relevant = self._judge(output, kind, len(self.names))
+        present = np.s_[len(self.input_names) :, 0]  # outputs count from lag 1
+        scores[present], thresholds[present], relevant[present] = 0.0, 1.0, False
+        return LagScores(self.names, scores, thresholds, relevant)
 
     def ranking(
         self, output: int | str | None = None, *, residual: bool = False
@@ -116,16 +135,24 @@ class LagTracker:
         """The first lag at which each relevant input acts on the output.
 
         A smooth input looks relevant before it acts, because it resembles its own past. Its
-        innovations do not, so their first relevant lag is taken, unless it comes after the
-        input's strongest lag or there is none.
+        innovations do not, so their first relevant lag is taken (that of their size, if the
+        input acts evenly), and never one after the input's strongest lag. A response that starts
+        below the noise makes the estimate late.
         """
-        scores, _, relevant = self._judge(output, residual=False)
+        _, scores, _, relevant = self.scores(output)
+        rows = 2 * len(self.input_names)
+        certain = self._judge(output, _ONSET, rows)[2]
+        likely = self._judge(output, _ONSET, rows, _CHANCE_NEXT_TO_RELEVANT)[2]
         found = {}
         for s, name in enumerate(self.input_names):
-            if relevant[s].any():
-                whitened = relevant[len(self.names) + s]
-                first = np.argmax(whitened if whitened.any() else relevant[s])
-                found[name] = int(min(first, np.argmax(scores[s] * relevant[s])))
+            if not relevant[s].any():
+                continue
+            row = 2 * s if certain[2 * s].any() else 2 * s + 1
+            onsets = certain[row] if certain[row].any() else relevant[s]
+            first = int(min(np.argmax(onsets), np.argmax(scores[s] * relevant[s])))
+            while first and likely[row, first - 1]:
+                first -= 1
+            found[name] = first
         return found
 
     def _add(self, u: Signals | None, y: Signals | None, residual: Signals | None) -> None:
@@ -141,14 +168,14 @@ class LagTracker:
                 f"residual has shape {residual.values.shape}, but y has {y.values.shape}"
             )
         if not self.names:
-            self._start(_names(u, "u"), _names(y, "y"))
+            self._start(names_of(u, "u"), names_of(y, "y"))
         if set(residual.names or ()) != set(self.output_names):
             residual = residual._replace(names=None)
         rows = np.hstack(
             [
-                _in_order(u, self.input_names, "u"),
-                _in_order(y, self.output_names, "y"),
-                _in_order(residual, self.output_names, "residual"),
+                in_order(u, self.input_names, "u"),
+                in_order(y, self.output_names, "y"),
+                in_order(residual, self.output_names, "residual"),
             ]
         )
         gaps = np.flatnonzero(self._is_gap(rows)).tolist()
@@ -165,10 +192,10 @@ class LagTracker:
         self.input_names, self.output_names = inputs, outputs
         length = max(_SHORTEST_BLOCK, _power_of_two(4 * self._overlap))
         self._block = np.full((length, len(inputs) + 2 * len(outputs)), np.nan, order="F")
-        self._closed = [None] * (2 * len(outputs))
+        self._closed = [None] * (3 * len(outputs))
 
     def _is_gap(self, rows: Floats) -> Flags:
-        return np.isnan(rows[:, : len(self.names)].T, order="C").all(0)
+        return gap_rows(rows[:, : len(self.names)])
 
     def _append(self, rows: Floats) -> None:
         self._current = None
@@ -183,40 +210,44 @@ class LagTracker:
                 self._filled = self._overlap
 
     def _with_open_block(self) -> list[LagSums | None]:
-        """The sums so far. Their signals are the inputs, the outputs and the innovations."""
+        """The sums so far. Nothing changes, so reading leaves later results as they were."""
         rows, inputs = self._block[: self._filled], len(self.input_names)
         clock = np.cumsum(~self._is_gap(rows))  # a gap makes nothing older
         elapsed = int(clock[-1] - clock[self._overlap - 1])
         if not elapsed:
             return self._closed
-        root_weights = np.exp(np.maximum(np.log(self.forgetting) / 2 * (clock[-1] - clock), -100))
+        root_weights = np.exp(np.maximum(np.log(self.forgetting) / 2 * (clock[-1] - clock), -15))
         size = _power_of_two(len(rows))
-        columns = [*rows.T, *map(whitening.innovations, rows.T[:inputs])]
-        polynomials = [rank_polynomials(column, root_weights) for column in columns]
-        signals = polynomials[: len(self.names)] + polynomials[rows.shape[1] :]
-        spectra = [spectrum(signal, size) for signal in signals]
+        ranked = [polynomials(mid_ranks(column), root_weights) for column in rows.T]
+        signals = [spectrum(series, size) for series in ranked[: len(self.names)]]
+        targets = [(signals, series) for series in ranked[inputs:]]
+        # Not the ranks of an input's innovations: after a step, they give away the level before.
+        surprises = [
+            spectrum(polynomials(function, root_weights, 1), size)
+            for errors in map(whitening.innovations, rows.T[:inputs])
+            for function in (errors, np.abs(errors))
+        ]
+        for errors in map(whitening.innovations, rows.T[inputs : len(self.names)]):
+            targets.append((surprises, polynomials(mid_ranks(errors), root_weights)))
         updated = []
-        for target, earlier in zip(polynomials[inputs:], self._closed, strict=False):
-            if earlier is not None or target.any():
+        for (spectra, target), earlier in zip(targets, self._closed, strict=True):
+            if spectra and (earlier is not None or target.any()):
                 target[:, : self._overlap] = 0.0  # the last block has counted these
                 sums = block_sums(spectra, spectrum(target, size), self.max_lag + 1)
                 earlier = sums.after(earlier, self.forgetting**elapsed)
             updated.append(earlier)
         return updated
 
-    def _judge(self, output: int | str | None, residual: bool) -> tuple[Floats, Floats, Flags]:
-        target = self._position(output) + residual * len(self.output_names)
+    def _judge(
+        self, output: int | str | None, kind: int, rows: int, chance: float | None = None
+    ) -> tuple[Floats, Floats, Flags]:
+        target = kind * len(self.output_names) + self._position(output)
         if self._current is None:
             self._current = self._with_open_block()
-        sums = self._current[target]
+        sums, shape = self._current[target], (rows, self.max_lag + 1)
         if sums is None:
-            shape = (len(self.names) + len(self.input_names), self.max_lag + 1)
             return np.zeros(shape), np.ones(shape), np.zeros(shape, bool)
-        candidates = len(self.names) * (self.max_lag + 1)
-        scores, thresholds, relevant = judge(sums, self.false_alarms / candidates)
-        present = np.s_[len(self.input_names) : len(self.names), 0]  # outputs count from lag 1
-        scores[present], thresholds[present], relevant[present] = 0.0, 1.0, False
-        return scores, thresholds, relevant
+        return judge(sums, chance or self.false_alarms / (rows * shape[1]))
 
     def _position(self, output: int | str | None) -> int:
         names = self.output_names
@@ -226,35 +257,10 @@ class LagTracker:
             return 0
         if isinstance(output, str) and output in names:
             return names.index(output)
-        if isinstance(output, Integral) and 0 <= int(output) < len(names):
+        if isinstance(output, int | np.integer) and 0 <= output < len(names):
             return int(output)
         raise ValueError(f"output must be one of {list(names)} or its position, not {output!r}")
 
 
 def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
-
-
-def _one_row(sample: Any, role: str) -> Signals | None:
-    if sample is None:
-        return None
-    names = None
-    if isinstance(sample, Mapping):
-        names, sample = tuple(map(str, sample)), list(sample.values())
-    return as_signals([sample], role)._replace(names=names)
-
-
-def _names(signals: Signals, role: str) -> tuple[str, ...]:
-    return signals.names or tuple(f"{role}{k}" for k in range(signals.values.shape[1]))
-
-
-def _in_order(signals: Signals, names: tuple[str, ...], role: str) -> Floats:
-    """The values with their columns in the order of `names`."""
-    values, given, _ = signals
-    if values.shape[1] != len(names):
-        raise ValueError(f"{role} has {values.shape[1]} signals, but it had {len(names)} before")
-    if not given or given == names:
-        return values
-    if set(given) != set(names):
-        raise ValueError(f"{role} has the signals {list(given)}, but it had {list(names)} before")
-    return values[:, [given.index(name) for name in names]]

@@ -10,7 +10,10 @@ _NOISE_FLOOR = 1e-4
 
 
 def innovations(values: Floats) -> Floats:
-    """Errors of a least-squares autoregression on `values` (n,); NaN where a lag is missing."""
+    """Errors of a least-squares autoregression on `values` (n,); NaN where a lag is missing.
+
+    They are in units of the signal's standard deviation.
+    """
     out = np.full(len(values), np.nan)
     windows = np.array([values[lag : len(values) - ORDER + lag] for lag in range(ORDER + 1)])
     complete = ~np.isnan(windows.sum(0))
@@ -20,8 +23,8 @@ def innovations(values: Floats) -> Floats:
     windows -= windows[-1].mean()
     gram = windows @ windows.T
     if gram[-1, -1] > 0:
+        deviation = np.sqrt(gram[-1, -1] / windows.shape[1])
         gram /= gram[-1, -1]
         taps = np.linalg.solve(gram[:-1, :-1] + _NOISE_FLOOR * np.eye(ORDER), gram[:-1, -1])
-        # Row by row, so that equal windows give exactly equal errors and stay tied.
-        out[ORDER:][complete] = (np.append(-taps, 1.0)[:, None] * windows).sum(0)
+        out[ORDER:][complete] = np.append(-taps, 1.0) @ windows / deviation
     return out
