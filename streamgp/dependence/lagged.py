@@ -95,37 +95,50 @@ def block_sums(signals: list[Spectrum], target: Spectrum, lags: int) -> LagSums:
     return sums
 
 
-def judge(sums: LagSums, chance: float) -> tuple[Floats, Floats, Flags]:
-    """Scores, thresholds and verdicts, each (S, L); an unrelated lag passes with `chance`.
+def evidence(sums: LagSums, chance: float, *, white: bool = False) -> Floats:
+    """The test statistic over its limit, shape (S, L). It passes 1 with `chance` if unrelated.
 
-    The threshold of a lag is the score at which a dependence of its shape would just pass.
+    With `white`, the signals are taken to have no autocorrelation.
     """
-    enough = (sums.square_weights > 1e-6) & (sums.weights**2 >= _FEWEST_PAIRS * sums.square_weights)
+    enough = _has_enough_pairs(sums)
     products = sums.products[:, _NESTED] * enough[:, None]
     square_weights = np.where(enough, sums.square_weights, 1.0)
-    contingency = (products**2).sum(1) / np.where(enough, sums.weights, 1.0) ** 2
-
-    share = np.maximum(sums.square_weights.mean(1), 1e-9)
-    covariance = sums.covariance[:, _NESTED[:, None], _NESTED] / share[:, None, None]
-    kurtosis = sums.kurtosis[:, _NESTED] / share[:, None]
+    share = np.maximum(sums.square_weights.mean(1), 1e-9)[:, None]
+    kurtosis = sums.kurtosis[:, _NESTED] / share
     live = kurtosis > 1e-3
+    covariance = sums.covariance[:, _NESTED[:, None], _NESTED] / share[:, None]
+    if white:
+        covariance[:] = np.eye(TERMS)
     # Rare events, such as two trains of pulses, are far from normal. Adding the square of what
     # one coincidence would contribute keeps a few of them from passing the test.
     duration = np.maximum(np.einsum("sii->si", covariance), 1.0)
     coincidence = kurtosis * duration**2 / square_weights.max(1)[:, None]
     rounding = 1e-4 * duration
     covariance += np.eye(TERMS) * (np.where(live, coincidence, 1.0) + rounding)[:, None]
+
     whitened = np.linalg.inv(np.linalg.cholesky(covariance)) @ products
     statistics = (whitened**2).cumsum(1)[:, _TESTS - 1] / square_weights[:, None]
     freedom = np.maximum(live.cumsum(1)[:, _TESTS - 1], 1)
-    evidence = (statistics / _chi_square_limit(freedom, chance / len(_TESTS))[..., None]).max(1)
+    return (statistics / _chi_square_limit(freedom, chance / len(_TESTS))[..., None]).max(1)
 
-    needed = np.divide(contingency, evidence, np.full_like(evidence, np.inf), where=evidence > 0)
-    scores, thresholds = np.empty((2, *evidence.shape))
-    for s, degree in enumerate(live[:, _NESTED % (DEGREE + 1) == 0].sum(1)):
-        scale = _gaussian_contingency(max(int(degree), 1))
-        scores[s], thresholds[s] = np.sqrt(np.interp([contingency[s], needed[s]], scale, _SQUARES))
-    return scores, thresholds, evidence > 1
+
+def scores_and_thresholds(sums: LagSums, support: Floats) -> Floats:
+    """Shape (2, S, L), on the scale of |ρ|, given the `evidence` for each lag.
+
+    The threshold of a lag is the score at which a dependence of its shape would just pass.
+    """
+    weights = np.where(_has_enough_pairs(sums), sums.weights, np.inf)
+    contingency = (sums.products**2).sum(1) / weights**2
+    needed = np.divide(contingency, support, np.full_like(support, np.inf), where=support > 0)
+    out = np.array([contingency, needed])
+    degrees = np.count_nonzero(sums.kurtosis[:, :: DEGREE + 1], axis=1)
+    for s, degree in enumerate(np.maximum(degrees, 1).tolist()):
+        out[:, s] = np.interp(out[:, s], _gaussian_contingency(degree), _SQUARES)
+    return np.sqrt(out)
+
+
+def _has_enough_pairs(sums: LagSums) -> Flags:
+    return (sums.square_weights > 1e-6) & (sums.weights**2 >= _FEWEST_PAIRS * sums.square_weights)
 
 
 def _chi_square_limit(freedom: Floats, chance: float) -> Floats:

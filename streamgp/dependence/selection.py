@@ -179,7 +179,9 @@ def _select_inputs(
     kept: dict[str, list[Floats]] = {}
     for score, name, column, lags, relevant in sorted(candidates, key=lambda entry: -entry[0]):
         if screen and not relevant and not _beats_shifts(measure, column, target, score):
-            decisions.append(Decision(name, False, score, "no more dependence than chance gives"))
+            decisions.append(
+                Decision(name, False, score, "no more dependence than chance could give")
+            )
             continue
         # A copy shows at equal times, and a delayed copy at the two strongest lags.
         views = [column, rows[:, names.index(name)]] if max_lag else [column]
@@ -209,7 +211,7 @@ def _beats_shifts(measure: Any, x: Floats, y: Floats, score: float) -> bool:
 def _delayed(values: Floats, lag: int, gaps: Flags) -> Floats:
     """values[t - lag], or NaN where that lies before the start or across a gap."""
     delayed, record = np.full(len(values), np.nan), np.cumsum(gaps)
-    end = len(values) - lag
+    end = len(values) - lag  # the lag has pairs, so it is shorter than the record
     delayed[lag:] = np.where(record[lag:] == record[:end], values[:end], np.nan)
     return delayed
 

@@ -30,20 +30,25 @@ def moment_table(rows: Floats, weights: Floats, edges: list[Floats]) -> Floats:
 
 
 def maximal_correlation(table: Floats, count: float) -> float:
-    """sup corr(B(y), C(x)) over piecewise-linear B and C: a largest singular value."""
+    """sup corr(B(y), C(x)): a largest singular value, over piecewise-linear or stepped B and C."""
     table = table / table.sum()
     left, right = (_smooth_basis(table.sum(axis), _resolution(count) // 2 + 3) for axis in (1, 0))
-    return min(float(np.linalg.svd(left.T @ table @ right, compute_uv=False).max(initial=0)), 1.0)
+    smooth = np.linalg.svd(left.T @ table @ right, compute_uv=False).max(initial=0)
+    # Steps catch a jump that straight lines miss. They are more, so chance is taken off them.
+    merged = _merged(table, _resolution(count))
+    singular = np.linalg.svd(np.sqrt(merged * _ratios(merged)), compute_uv=False)
+    stepped = singular[1:].max(initial=0) ** 2 - np.sqrt(merged.shape).sum() ** 2 / count
+    return float(np.sqrt(min(max(smooth**2, stepped), 1.0)))
 
 
 def information_correlation(table: Floats, count: float) -> float:
     """sqrt(1 - exp(-2 I)), with I the mutual information."""
-    return _on_merged_bins(_twice_information, table, count)
+    return _on_merged_bins(_twice_information, lambda value: -np.expm1(-value), table, count)
 
 
 def contingency_coefficient(table: Floats, count: float) -> float:
     """sqrt(φ² / (1 + φ²)), with φ² the mean square contingency."""
-    return _on_merged_bins(_mean_square_contingency, table, count)
+    return _on_merged_bins(_square_contingency, lambda value: value / (1 + value), table, count)
 
 
 def correlation_ratio(moments: Floats, count: float) -> float:
@@ -85,19 +90,28 @@ def _smooth_basis(masses: Floats, knots: int) -> Floats:
     return hats @ whitener((hats.T * masses) @ hats)
 
 
-def _on_merged_bins(excess: _Excess, table: Floats, count: float) -> float:
-    """The ρ at which a Gaussian pair, binned as finely, has the same `excess` over independence.
-
-    As the bins narrow this tends to the measure's formula; it puts back what wide bins lose.
-    """
-    table, parts = table / table.sum(), _resolution(count)
+def _merged(table: Floats, parts: int) -> Floats:
+    """The table with at most `parts` rows and columns, none of them empty."""
     for _ in range(2):
         masses = table.sum(1)
         groups = (_positions(masses, parts) * parts).astype(int)
         merge = (groups == np.unique(groups[masses > _NEGLIGIBLE])[:, None]).astype(float)
         table = (merge @ table).T
-    by_chance = (table.shape[0] - 1) * (table.shape[1] - 1) / count
-    return float(np.sqrt(np.interp(excess(table) - by_chance, *_gaussian_scale(excess, parts))))
+    return table
+
+
+def _on_merged_bins(excess: _Excess, square: _Excess, table: Floats, count: float) -> float:
+    """The root of square(excess over independence), less the part that chance gives.
+
+    Wide bins lose some of the excess. Unless both signals are discrete, the result is therefore
+    the ρ at which a Gaussian pair, binned as finely, has the same excess.
+    """
+    table, parts = table / table.sum(), _resolution(count)
+    merged = _merged(table, parts)
+    value = np.maximum(excess(merged) - (merged.shape[0] - 1) * (merged.shape[1] - 1) / count, 0)
+    if merged.shape == tuple(np.count_nonzero(table.sum(axis) > _NEGLIGIBLE) for axis in (1, 0)):
+        return float(np.sqrt(square(value) * (min(merged.shape) > 1)))
+    return float(np.sqrt(np.interp(value, *_gaussian_scale(excess, parts))))
 
 
 def _ratios(tables: Floats) -> Floats:
@@ -108,7 +122,7 @@ def _twice_information(tables: Floats) -> Floats:
     return 2 * (tables * np.log(np.maximum(_ratios(tables), 1e-300))).sum((-2, -1))
 
 
-def _mean_square_contingency(tables: Floats) -> Floats:
+def _square_contingency(tables: Floats) -> Floats:
     return (tables * _ratios(tables)).sum((-2, -1)) - 1
 
 

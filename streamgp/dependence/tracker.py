@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.dependence import whitening
 from streamgp.dependence.arguments import (
     checked_forgetting,
     gap_rows,
@@ -16,15 +15,22 @@ from streamgp.dependence.arguments import (
     one_row,
     plain_numbers,
 )
-from streamgp.dependence.lagged import LagSums, block_sums, judge, spectrum
+from streamgp.dependence.lagged import (
+    LagSums,
+    block_sums,
+    evidence,
+    scores_and_thresholds,
+    spectrum,
+)
 from streamgp.dependence.ranks import mid_ranks, polynomials
+from streamgp.dependence.whitening import INPUT_FLOOR, ORDER, OUTPUT_FLOOR, innovations
 from streamgp.records.signals import Signals
 
 LONGEST_LAG = 10_000
 _SHORTEST_BLOCK = 4096
 # Each output makes three targets. The last is its innovation, set against the inputs' innovations.
 _OUTPUT, _RESIDUAL, _ONSET = range(3)
-_CHANCE_NEXT_TO_RELEVANT = 0.1  # the lag before a relevant one is a single test, not one of many
+_CHANCE_NEXT_TO_RELEVANT = 0.01  # the lag before a relevant one is a single test, not one of many
 
 
 class LagScores(NamedTuple):
@@ -70,7 +76,7 @@ class LagTracker:
         self.output_names: tuple[str, ...] = ()
         # Columns hold inputs, outputs and residuals. The first rows repeat the last block's end.
         self._block = np.empty((0, 0))
-        self._overlap = self._filled = self.max_lag + whitening.ORDER
+        self._overlap = self._filled = self.max_lag + ORDER
         self._in_record = False
         self._closed: list[LagSums | None] = []  # for each kind of target, for each output
         self._current: list[LagSums | None] | None = None  # the same, with the open block
@@ -104,16 +110,31 @@ class LagTracker:
     def new_record(self) -> None:
         """The next sample does not follow the last: no pair will span the two."""
         if self._in_record:
-            self._append(np.full((self.max_lag, self._block.shape[1]), np.nan))
+            self._append(np.full((max(self.max_lag, 1), self._block.shape[1]), np.nan))
             self._in_record = False
 
     def scores(self, output: int | str | None = None, *, residual: bool = False) -> LagScores:
         """Scores and thresholds for an output (by name or position), or for its residual."""
-        kind = _RESIDUAL if residual else _OUTPUT
-        scores, thresholds, relevant = self._judge(output, kind, len(self.names))
-        present = np.s_[len(self.input_names) :, 0]  # outputs count from lag 1
-        scores[present], thresholds[present], relevant[present] = 0.0, 1.0, False
-        return LagScores(self.names, scores, thresholds, relevant)
+        position, inputs = self._position(output), len(self.input_names)
+        sums = self._sums(position, _RESIDUAL if residual else _OUTPUT)
+        if sums is None:
+            nothing = np.zeros((len(self.names), self.max_lag + 1))
+            return LagScores(self.names, nothing, nothing + 1, nothing > 0)
+        support = evidence(sums, self._chance)
+        support[inputs:, 0] = 0.0  # outputs count from lag 1
+        unproven = support.max(1) <= 1
+        if not residual:
+            # Slow signals make too few swings for that test, but their innovations are many.
+            slow = np.flatnonzero(unproven[:inputs])
+            if len(slow):
+                onsets = self._onsets(position, self._chance).max(1)[slow]
+                support[slow] = np.where(onsets > 1, onsets, support[slow])
+            # An output that does not depend on its own past is white, so that case is the test.
+            if unproven[own := inputs + position]:
+                support[own, 1:] = evidence(sums, self._chance, white=True)[own, 1:]
+        scores, thresholds = scores_and_thresholds(sums, support)
+        scores[inputs:, 0] = 0.0
+        return LagScores(self.names, scores, thresholds, support > 1)
 
     def ranking(
         self, output: int | str | None = None, *, residual: bool = False
@@ -140,17 +161,17 @@ class LagTracker:
         below the noise makes the estimate late.
         """
         _, scores, _, relevant = self.scores(output)
-        rows = 2 * len(self.input_names)
-        certain = self._judge(output, _ONSET, rows)[2]
-        likely = self._judge(output, _ONSET, rows, _CHANCE_NEXT_TO_RELEVANT)[2]
+        position = self._position(output)
+        certain = self._onsets(position, self._chance) > 1
+        likely = self._onsets(position, _CHANCE_NEXT_TO_RELEVANT) > 1
         found = {}
         for s, name in enumerate(self.input_names):
             if not relevant[s].any():
                 continue
-            row = 2 * s if certain[2 * s].any() else 2 * s + 1
-            onsets = certain[row] if certain[row].any() else relevant[s]
+            form = 0 if certain[s, 0].any() else 1
+            onsets = certain[s, form] if certain[s, form].any() else relevant[s]
             first = int(min(np.argmax(onsets), np.argmax(scores[s] * relevant[s])))
-            while first and likely[row, first - 1]:
+            while first and likely[s, form, first - 1]:
                 first -= 1
             found[name] = first
         return found
@@ -224,10 +245,11 @@ class LagTracker:
         # Not the ranks of an input's innovations: after a step, they give away the level before.
         surprises = [
             spectrum(polynomials(function, root_weights, 1), size)
-            for errors in map(whitening.innovations, rows.T[:inputs])
+            for errors in (innovations(column, INPUT_FLOOR) for column in rows.T[:inputs])
             for function in (errors, np.abs(errors))
         ]
-        for errors in map(whitening.innovations, rows.T[inputs : len(self.names)]):
+        for column in rows.T[inputs : len(self.names)]:
+            errors = innovations(column, OUTPUT_FLOOR)
             targets.append((surprises, polynomials(mid_ranks(errors), root_weights)))
         updated = []
         for (spectra, target), earlier in zip(targets, self._closed, strict=True):
@@ -238,16 +260,20 @@ class LagTracker:
             updated.append(earlier)
         return updated
 
-    def _judge(
-        self, output: int | str | None, kind: int, rows: int, chance: float | None = None
-    ) -> tuple[Floats, Floats, Flags]:
-        target = kind * len(self.output_names) + self._position(output)
+    def _sums(self, output: int, kind: int) -> LagSums | None:
         if self._current is None:
             self._current = self._with_open_block()
-        sums, shape = self._current[target], (rows, self.max_lag + 1)
-        if sums is None:
-            return np.zeros(shape), np.ones(shape), np.zeros(shape, bool)
-        return judge(sums, chance or self.false_alarms / (rows * shape[1]))
+        return self._current[kind * len(self.output_names) + output]
+
+    @property
+    def _chance(self) -> float:
+        """Of a false alarm in one test. A lag has up to three: itself, and two of `_onsets`."""
+        return self.false_alarms / (3 * len(self.names) * (self.max_lag + 1))
+
+    def _onsets(self, output: int, chance: float) -> Floats:
+        """Evidence from each input's innovation and from its size, shape (inputs, 2, lags)."""
+        sums, shape = self._sums(output, _ONSET), (len(self.input_names), 2, self.max_lag + 1)
+        return np.zeros(shape) if sums is None else evidence(sums, chance).reshape(shape)
 
     def _position(self, output: int | str | None) -> int:
         names = self.output_names

@@ -5,11 +5,12 @@ import numpy as np
 from streamgp.compiled import Floats
 
 ORDER = 8
-# Without a floor, all that is left of a band-limited signal is its measurement noise.
-_NOISE_FLOOR = 1e-4
+# Shares of the variance that count as noise. Without a floor, all that is left of a band-limited
+# input is its measurement noise. An integrating output needs a far lower one.
+INPUT_FLOOR, OUTPUT_FLOOR = 1e-4, 1e-8
 
 
-def innovations(values: Floats) -> Floats:
+def innovations(values: Floats, floor: float) -> Floats:
     """Errors of a least-squares autoregression on `values` (n,); NaN where a lag is missing.
 
     They are in units of the signal's standard deviation.
@@ -25,6 +26,6 @@ def innovations(values: Floats) -> Floats:
     if gram[-1, -1] > 0:
         deviation = np.sqrt(gram[-1, -1] / windows.shape[1])
         gram /= gram[-1, -1]
-        taps = np.linalg.solve(gram[:-1, :-1] + _NOISE_FLOOR * np.eye(ORDER), gram[:-1, -1])
+        taps = np.linalg.solve(gram[:-1, :-1] + floor * np.eye(ORDER), gram[:-1, -1])
         out[ORDER:][complete] = np.append(-taps, 1.0) @ windows / deviation
     return out

@@ -1,0 +1,1 @@
+"""Plots and checks of records and models."""
