@@ -1,0 +1,177 @@
+"""Tables in MATLAB, NumPy, Parquet and Excel files, each read by its own library."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgp.optional import require
+from streamgp.records.layout import SAMPLE_ROWS, sheet_layout
+from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
+from streamgp.records.text import RowParser
+
+
+@contextmanager
+def _reading(kind: str) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file."""
+    try:
+        yield
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(f"this is not a readable {kind} file ({error})") from error
+
+
+def _as_floats(values: np.ndarray, name: str, is_time: bool) -> np.ndarray:
+    if is_time and values.dtype.kind in "Mm":
+        origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
+        return (values - origin) / np.timedelta64(1, "s")
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"column {name!r} must hold real numbers, not {values.dtype}")
+    return values.astype(float)
+
+
+class ArrayTable(Table):
+    """Named arrays. A vector is a column, and a matrix `m` gives the columns `m.0`, `m.1`, ...
+
+    Time runs along the longer axis. Fields of a structure `s` are named `s.field`.
+    """
+
+    def __init__(self, variables: Mapping[str, Any]) -> None:
+        columns = dict(_vectors(variables, ""))
+        if not columns:
+            raise ValueError(
+                "it holds no vectors or matrices of numbers; objects such as MATLAB's table, "
+                "timeseries and iddata must be saved as plain arrays"
+            )
+        self._vectors = list(columns.values())
+        self.headers, self.width = [list(columns)], len(columns)
+
+    def estimate_rows(self, column: int) -> int:
+        return len(self._vectors[column])
+
+    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
+        names = self.names
+        lengths = {names[n]: len(self._vectors[n]) for n in columns}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"the columns differ in length: {lengths}")
+        for start in range(0, self.estimate_rows(columns[0]), CHUNK_ROWS):
+            rows = slice(start, start + CHUNK_ROWS)
+            yield np.column_stack(
+                [_as_floats(self._vectors[n][rows], names[n], n == time) for n in columns]
+            )
+
+
+def _vectors(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:
+    for key, value in variables.items():
+        name = prefix + key
+        if isinstance(value, Mapping):
+            yield from _vectors(value, name + ".")
+        elif isinstance(value, np.ndarray) and value.dtype.names:
+            yield from _vectors({field: value[field] for field in value.dtype.names}, prefix)
+        elif isinstance(value, np.ndarray) and value.size > 1 and value.dtype.kind in "biufcMm":
+            array = value.squeeze()
+            if array.ndim == 1:
+                yield name, array
+            elif array.ndim == 2:
+                signals = array.T if array.shape[0] >= array.shape[1] else array
+                yield from ((f"{name}.{n}", signal) for n, signal in enumerate(signals))
+
+
+def open_matlab(path: Path, hints: Hints) -> Table:
+    from scipy.io import matlab
+
+    with _reading("MATLAB"):
+        if matlab.matfile_version(path)[0] == 2:
+            h5py = require("h5py", "Reading a MATLAB v7.3 file")
+            with h5py.File(path, "r") as file:
+                variables = _hdf5_variables(file)
+        else:
+            variables = matlab.loadmat(path, simplify_cells=True)
+    return ArrayTable({name: v for name, v in variables.items() if not name.startswith("__")})
+
+
+def _hdf5_variables(group: Any) -> dict[str, Any]:
+    variables: dict[str, Any] = {}
+    for name, item in group.items():
+        # Text, objects, empty and sparse arrays are stored as numbers too, but are no signals.
+        disguised = {"MATLAB_object_decode", "MATLAB_empty", "MATLAB_sparse"} & set(item.attrs)
+        if name.startswith("#") or disguised or item.attrs.get("MATLAB_class") in (b"char", "char"):
+            continue
+        if isinstance(item, Mapping):
+            variables[name] = _hdf5_variables(item)
+        elif item.dtype.kind in "biuf":
+            variables[name] = np.transpose(item[()])
+    return variables
+
+
+def open_numpy(path: Path, hints: Hints) -> Table:
+    with _reading("NumPy"), open(path, "rb") as file:
+        content = np.load(file, allow_pickle=False)
+        variables = dict(content) if isinstance(content, Mapping) else {"data": content}
+    return ArrayTable(variables)
+
+
+class ParquetTable(Table):
+    """A Parquet file, read in batches."""
+
+    def __init__(self, path: Path, hints: Hints) -> None:
+        self._parquet = require("pyarrow.parquet", "Reading a Parquet file")
+        self._path = path
+        with _reading("Parquet"), self._parquet.ParquetFile(path) as file:
+            self.headers, self._n_rows = [file.schema_arrow.names], file.metadata.num_rows
+        self.width = len(self.headers[0])
+
+    def estimate_rows(self, column: int) -> int:
+        return self._n_rows
+
+    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
+        names = {n: self.headers[0][n] for n in columns}
+        for batch in self._batches(list(names.values())):
+            yield np.column_stack(
+                [_as_floats(_from_arrow(batch[names[n]]), names[n], n == time) for n in columns]
+            )
+
+    def _batches(self, names: list[str]) -> Iterator[Any]:
+        with _reading("Parquet"), self._parquet.ParquetFile(self._path) as file:
+            yield from file.iter_batches(CHUNK_ROWS, columns=names)
+
+
+def _from_arrow(column: Any) -> np.ndarray:
+    if str(column.type).startswith(("bool", "decimal", "null")):
+        column = column.cast("float64")
+    return column.to_numpy(zero_copy_only=False)
+
+
+class SheetTable(Table):
+    """One sheet of a workbook: the first that is not empty, unless `hints` name another."""
+
+    def __init__(self, path: Path, hints: Hints) -> None:
+        calamine = require("python_calamine", "Reading a spreadsheet", "python-calamine")
+        with _reading("spreadsheet"), calamine.CalamineWorkbook.from_path(path) as book:
+            names = book.sheet_names
+            chosen = [n for n in names if (hints.sheet or n).casefold() == n.casefold()]
+            sheet = next((s for s in map(book.get_sheet_by_name, chosen) if s.height), None)
+        if sheet is None:
+            raise ValueError(f"no sheet {hints.sheet or 'with data'}; the sheets are {names}")
+        self._rows, self._first_row, self._hints = sheet.to_python(), sheet.start[0] + 1, hints
+        self._layout = sheet_layout([_texts(row) for row in self._rows[: 5 * SAMPLE_ROWS]])
+        self.headers, self.width = self._layout.headers, self._layout.width
+
+    def estimate_rows(self, column: int) -> int:
+        return len(self._rows) - self._layout.start
+
+    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
+        parser = RowParser(self._layout, columns, time, self._hints)
+        rows = (
+            parser.parse_cells(_texts(self._rows[n]), f"row {n + self._first_row}")
+            for n in range(self._layout.start, len(self._rows))
+        )
+        yield np.array([row for row in rows if row], dtype=float).reshape(-1, len(columns))
+
+
+def _texts(row: Sequence[Any]) -> list[str]:
+    return [str(c.total_seconds() if isinstance(c, timedelta) else c).strip() for c in row]

@@ -1,0 +1,198 @@
+"""Read the inputs and outputs of a record from a file, whole or chunk by chunk."""
+
+import io
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.records import binary
+from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table, bare_name
+from streamgp.records.text import LineTable, TextTable
+from streamgp.records.timeline import Timeline
+
+__all__ = ["Hints", "Record", "RecordReader"]
+
+Source = str | os.PathLike[str] | Iterable[str]
+_BY_SUFFIX: dict[str, Callable[[Path, Hints], Table]] = {
+    ".mat": binary.open_matlab,
+    **dict.fromkeys([".npz", ".npy"], binary.open_numpy),
+    **dict.fromkeys([".parquet", ".pq"], binary.ParquetTable),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], binary.SheetTable),
+}
+# In order of preference: beside a "time", a "date" holds only the day.
+_TIME_NAMES = (r"time[ _]?stamp|date[ _/]?time", r"time([ _/]?(s|sec|ms|us|min|h))?", "t", "date")
+
+
+class Record(NamedTuple):
+    """Consecutive samples. NaN marks a gap."""
+
+    u: Block | None  # (n, inputs), or None if there are no inputs
+    y: Block  # (n, outputs)
+
+
+class RecordReader:
+    """The chosen columns and rows of one file.
+
+    source: a path, "-" for standard input, or an iterable of lines. Lines are handed on one row
+        at a time, as they arrive, and can be read only once.
+    inputs, outputs: columns, by name or by number from 0.
+    rows: which rows of data, counted from 0 as they stand in the file.
+    time: the time column. True looks for one by its name, and False takes the rows as they come.
+    hints: what cannot be told from the file itself.
+
+    An unknown column is refused here, and a bad cell when it is reached, both by ValueError.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        inputs: Sequence[str | int],
+        outputs: Sequence[str | int],
+        *,
+        rows: slice = slice(None),
+        time: str | int | bool = True,
+        hints: Hints | None = None,
+    ) -> None:
+        is_path = isinstance(source, str | os.PathLike) and source != "-"
+        self.name = str(source) if is_path else "standard input"
+        self.sample_time: float | None = None  # from the time column, once a chunk has been read
+        self._start, self._stop = rows.start or 0, rows.stop
+        if self._start < 0 or (self._stop or 0) < 0 or rows.step not in (None, 1):
+            raise ValueError("rows must count forwards from 0, in steps of 1")
+        with self._naming_the_file():
+            self._table = _open_table(source, hints or Hints())
+            u, y = ([c for w in side for c in self._table.find(w)] for side in (inputs, outputs))
+            self.input_names = tuple(name for name, _ in u)
+            self.output_names = tuple(name for name, _ in y)
+            self._columns = [number for _, number in u + y]
+            if not self._columns:
+                raise ValueError("no columns were chosen")
+            for name, number in u + y:
+                if self._columns.count(number) > 1:
+                    raise ValueError(f"column {name!r} is chosen twice")
+            self._time_is_guess = time is True
+            self._time = self._find_time(time)
+
+    @property
+    def expected_rows(self) -> int | None:
+        """Roughly how many rows `chunks` will give, for a progress bar."""
+        ends = [self._table.estimate_rows(self._columns[0]), self._stop]
+        known = [end for end in ends if end is not None]
+        return max(min(known) - self._start, 0) if known else None
+
+    def chunks(self) -> Iterator[Record]:
+        """Yield the record piece by piece. Text and Parquet are never held whole."""
+        n_inputs = len(self.input_names)
+        timed = self._time is not None and self._time not in self._columns
+        columns = self._columns + [self._time] * timed  # type: ignore[operator]
+        with self._naming_the_file():
+            blocks = self._chosen_rows(_without_empty_end(self._table.blocks(columns, self._time)))
+            if self._time is not None:
+                blocks = self._on_time_grid(blocks, columns.index(self._time))
+            for block in blocks:
+                u = block[:, :n_inputs] if n_inputs else None
+                yield Record(u, block[:, n_inputs : len(self._columns)])
+
+    def read(self) -> Record:
+        """The whole record."""
+        chunks = list(self.chunks())
+        inputs = [chunk.u for chunk in chunks if chunk.u is not None]
+        u = np.concatenate(inputs) if inputs else None
+        return Record(u, np.concatenate([chunk.y for chunk in chunks]))
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from error.__cause__
+
+    def _find_time(self, time: str | int | bool) -> int | None:
+        if not isinstance(time, bool):
+            return self._table.find(time)[0][1]
+        table = self._table
+        length = table.estimate_rows(self._columns[0])
+        for pattern in _TIME_NAMES if time else ():
+            for labels in table.headers:
+                for number, label in enumerate(labels):
+                    is_free = number not in self._columns and table.estimate_rows(number) == length
+                    if is_free and re.fullmatch(pattern, bare_name(label)):
+                        return number
+        return None
+
+    def _chosen_rows(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        seen = 0
+        for block in blocks:
+            stop = None if self._stop is None else self._stop - seen
+            chosen = block[max(self._start - seen, 0) : stop]
+            seen += len(block)
+            if len(chosen):
+                yield chosen
+            if self._stop is not None and seen >= self._stop:
+                break
+        if not seen:
+            raise ValueError("the chosen columns hold no numbers")
+        if min(seen, seen if self._stop is None else self._stop) <= self._start:
+            raise ValueError(f"no rows are chosen: they start at {self._start}, of {seen} read")
+
+    def _on_time_grid(self, blocks: Iterator[Block], time: int) -> Iterator[Block]:
+        head: list[Block] = []
+        for block in blocks:
+            head.append(block)
+            if sum(map(len, head)) >= self._table.lookahead:
+                break
+        times = np.concatenate([block[:, time] for block in head])[: self._table.lookahead]
+        if self._time_is_guess and not self._looks_like_time(times):
+            yield from chain(head, blocks)
+            return
+        timeline = Timeline(times, self._start)
+        self.sample_time = timeline.sample_time
+        for block in chain(head, blocks):
+            yield from timeline.fill(block[:, time], block)
+
+    def _looks_like_time(self, times: np.ndarray) -> bool:
+        """A column named T may be a temperature, and one named "date" the same throughout."""
+        assert self._time is not None
+        steps = np.diff(times[~np.isnan(times)])
+        name = bare_name(self._table.names[self._time])
+        if name not in ("t", "date") or not len(steps):
+            return bool(steps.any())
+        usual = np.median(steps)
+        return bool(usual != 0 and np.mean(np.abs(steps / usual - 1) < 0.3) > 0.7)
+
+
+def _open_table(source: Source, hints: Hints) -> Table:
+    if source == "-":
+        source = io.TextIOWrapper(sys.stdin.buffer, hints.encoding, errors="replace")
+    if not isinstance(source, str | os.PathLike):
+        return LineTable(source, hints)
+    path = Path(source)
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: no such file")
+    if path.is_dir():
+        raise ValueError("this is a folder, not a file")
+    return _BY_SUFFIX.get(path.suffix.lower(), TextTable)(path, hints)
+
+
+def _without_empty_end(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Turn infinities into gaps, and hold rows of gaps back until data follow them."""
+    held = 0
+    for block in blocks:
+        end = len(block)
+        finite = np.isfinite(block)
+        if not finite.all():
+            block[~finite] = np.nan
+            end = int(np.flatnonzero(finite.any(axis=1)).max(initial=-1)) + 1
+        if end:
+            for start in range(0, held, CHUNK_ROWS):
+                yield np.full((min(CHUNK_ROWS, held - start), block.shape[1]), np.nan)
+            held = 0
+            yield block[:end]
+        held += len(block) - end

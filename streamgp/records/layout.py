@@ -1,0 +1,217 @@
+"""Find the separator, the header and the first row of data from the first lines of a table."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from streamgp.records.cells import is_gap, is_value
+
+SAMPLE_ROWS = 40
+MOST_TITLE_LINES = 10_000
+SPACES = " "  # the separator that stands for any run of spaces and tabs
+COMMENT_MARKS = ("#", "%", "//", "```")
+Row = list[str]
+_ENDS_OF_CELLS = re.compile(r"""[\s,;|"]+""")
+_SPACED_LABEL = re.compile(r'"([^"]*)"|(\S+(?:\s+[(\[][^)\]]*[)\]])?)')
+
+
+class Layout(NamedTuple):
+    """Where the data of a table are."""
+
+    separator: str
+    width: int
+    headers: list[Row]  # each row of labels, the names first; none if there is no header
+    start: int  # the number of lines above the data
+    sample: list[Row]  # the first rows of data
+
+
+def split(line: str, separator: str) -> Row:
+    """The cells of one row, without quotes or padding. A blank line has none."""
+    if separator == SPACES and '"' not in line:
+        return line.split()
+    if separator == SPACES:
+        line = line.replace("\t", " ").strip()
+    if separator not in line and not line.strip():
+        return []
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise ValueError(f"this is not a row of a table ({error})") from None
+    return [cell.strip() for cell in cells]
+
+
+def is_comment(line: str) -> bool:
+    """Whether the line is a remark, as opposed to a row that starts with #N/A."""
+    text = line.lstrip()
+    return text.startswith(COMMENT_MARKS) and not is_gap(_ENDS_OF_CELLS.split(text, 1)[0])
+
+
+def whole_rows(lines: Iterable[str]) -> Iterator[str]:
+    """Join the lines of a row that has a line break inside a quoted cell."""
+    lines = iter(lines)
+    for line in lines:
+        while line.count('"') % 2 and re.search(r'(^|[,;|\t]) *"([^"]|"")*$', line):
+            more = next(lines, None)
+            if more is None or len(line) > csv.field_size_limit():
+                raise ValueError(f"a quote is never closed: {line[:40]!r}")
+            line += more
+        yield line
+
+
+def read_head(lines: Iterator[str], n_rows: int = SAMPLE_ROWS) -> list[str]:
+    """Take lines until `n_rows` in a row look like data, so that a long preamble is passed."""
+    head: list[str] = []
+    run = 0
+    for line in whole_rows(lines):
+        if "\0" in line:
+            raise ValueError(
+                "this is not a text table in UTF-8; if it is text, give its --encoding"
+            )
+        head.append(line)
+        if line.strip():
+            words = [word for word in _ENDS_OF_CELLS.split(line) if word]
+            has_values = not is_comment(line) and any(map(is_value, words))
+            run = run + 1 if has_values else run if all(map(is_gap, words)) else 0
+        if run >= n_rows or len(head) >= MOST_TITLE_LINES:
+            break
+    return head
+
+
+def detect_layout(head: Sequence[str], separator: str | None = None) -> Layout:
+    """The layout of a text table that starts with the lines `head`."""
+    separator = separator or _separator(head)
+    rows = [[] if is_comment(line) else split(line, separator) for line in head]
+    width, numeric = _columns(rows)
+    for number, line in enumerate(head):
+        if is_comment(line) or not any(map(is_value, rows[number])):
+            labels = _labels(line, separator, width)
+            if not is_comment(line) or (len(labels) >= width and not any(map(is_value, labels))):
+                rows[number] = labels
+    comments = {number for number, line in enumerate(head) if is_comment(line)}
+    return _arrange(rows, separator, width, numeric, comments)
+
+
+def sheet_layout(rows: Sequence[Row]) -> Layout:
+    """The layout of a table that is already in cells."""
+    return _arrange(rows, "", *_columns(rows), comments=set())
+
+
+def _separator(head: Sequence[str]) -> str:
+    """Of the separators that most lines have, the one that leaves the least text unexplained."""
+    lines = [line for line in head if re.search(r"\d", line) and not is_comment(line)]
+    lines = lines[len(lines) // 2 :][-10:]
+    common = [mark for mark in "\t;|," if 2 * sum(mark in line for line in lines) > len(lines)]
+    if "," in common and _is_one_column_with_commas(head):
+        return ";"
+
+    def unexplained(separator: str) -> int:
+        cells = [cell for line in lines for cell in split(line, separator)]
+        return sum(len("".join(c.split())) for c in cells if not (is_value(c) or is_gap(c)))
+
+    return min([*common, SPACES], key=unexplained)
+
+
+def _is_one_column_with_commas(head: Sequence[str]) -> bool:
+    """Tell 0,89 from two columns of whole numbers: by one label, leading zeros or a lone number."""
+    lines = [line.strip() for line in head if line.strip() and not is_comment(line)]
+    numbers = [bool(re.fullmatch(r"[+-]?\d+(,\d+([eE][+-]?\d+)?)?", line)) for line in lines]
+    if not any(numbers):
+        return False
+    first = numbers.index(True)
+    if not all(ok or is_gap(line) for ok, line in zip(numbers[first:], lines[first:], strict=True)):
+        return False
+    if first:
+        return "," not in lines[first - 1]
+    return any(re.search(r",0\d|^-0,|[eE]", line) or "," not in line for line in lines)
+
+
+def _columns(rows: Sequence[Row]) -> tuple[int, list[int]]:
+    """The usual number of cells in a row of data, and the columns that hold values."""
+    body = [row for row in rows if any(map(is_value, row))]
+    if not body:
+        raise ValueError("there are no rows of numbers" if any(map(any, rows)) else "it is empty")
+    body = body[len(body) // 2 :]
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    votes: Counter[int] = Counter()
+    for row in body:
+        for column, cell in enumerate(row[:width]):
+            if not is_gap(cell):
+                votes[column] += 1 if is_value(cell) else -1
+    numeric = sorted(column for column, vote in votes.items() if vote >= 0)
+    if not numeric:
+        raise ValueError("no column holds numbers")
+    return width, numeric
+
+
+def _labels(line: str, separator: str, width: int) -> Row:
+    """The cells of a line that may be a header, such as `# time (s)   flow rate (l/s)`."""
+    if is_comment(line):
+        line = line.lstrip().lstrip("".join(COMMENT_MARKS)).lstrip(" ")
+    cells = split(line, separator)
+    if separator != SPACES:
+        return cells
+    with_units = [quoted or plain for quoted, plain in _SPACED_LABEL.findall(line)]
+    far_apart = re.split(r"\s{2,}|\t", line.strip())
+    return next((row for row in (with_units, far_apart) if len(row) == width), cells)
+
+
+def _arrange(
+    rows: Sequence[Row], separator: str, width: int, numeric: list[int], comments: set[int]
+) -> Layout:
+    def spans_table(row: Row) -> bool:
+        return len(row) == width if separator == SPACES else len(row) > numeric[-1]
+
+    def count(row: Row) -> tuple[int, int]:
+        """How many cells of the numeric columns hold values, and how many text."""
+        cells = [row[column] for column in numeric if not is_gap(row[column])]
+        n_values = sum(map(is_value, cells))
+        return n_values, len(cells) - n_values
+
+    counts = {n: count(row) for n, row in enumerate(rows) if spans_table(row)}
+    filled = [n for n, (values, _) in counts.items() if values]
+    clean = [n for n in filled if not counts[n][1]]
+    first_clean = (clean or filled or [0])[0]
+    labelled = [
+        n for n, (values, text) in counts.items() if n < first_clean and text and not values
+    ]
+    # A header may hold some numbers, as in "time,1,2"; a spoilt number, as in "ca. 5", is data.
+    above = [n for n in filled if n < first_clean and n > max(labelled, default=-1)]
+    if (
+        above
+        and not labelled
+        and all(is_value(c) or not re.search(r"\d", c) for c in rows[above[-1]])
+    ):
+        labelled = above[-1:]
+    plain = [n for n in labelled if n not in comments] or labelled[-1:]
+    start = plain[-1] + 1 if plain else (filled or [0])[0]
+    while not plain and start and counts.get(start - 1) == (0, 0) and any(rows[start - 1]):
+        start -= 1  # a row of NaN at the top is data
+
+    headers = _names_first([rows[n] for n in plain], plain)
+    width = max([width, *map(len, headers[:1])])
+    headers = [(row + [""] * width)[:width] for row in headers]
+    sample = [row for n, row in enumerate(rows) if n >= start and row and n not in comments]
+    if separator == "," and not plain and start and len(rows[start - 1]) > 1:
+        _refuse_split_decimals(rows[start - 1], sample)
+    return Layout(separator, width, headers, start, sample)
+
+
+def _names_first(headers: list[Row], numbers: list[int]) -> list[Row]:
+    """Names stand nearest the data, unless a row of units lies between, and they all differ."""
+
+    def merit(index: int) -> tuple[bool, int, int]:
+        adjoins = numbers[-1] - numbers[index] == len(numbers) - 1 - index
+        names = {label for label in headers[index] if label and label[0] not in "(["}
+        return adjoins and len(numbers) - index <= 2, len(names), -index
+
+    return [headers[index] for index in sorted(range(len(headers)), key=merit, reverse=True)]
+
+
+def _refuse_split_decimals(labels: Row, sample: Sequence[Row]) -> None:
+    if not any("." in cell for row in sample for cell in row):
+        raise ValueError(
+            f"the header has {len(labels)} cells, but the rows have more; if the commas also mark "
+            "decimals, save the file with another separator"
+        )
