@@ -17,7 +17,7 @@ from streamgp.records.signals import Signals, as_signals
 from streamgp.records.windows import complete_windows, lag_windows, pad_at_rest
 
 _WORKING_MATRICES = 7  # of n x n numbers, at the peak of a gradient
-_WINDOWS_AT_ONCE = 512
+_WINDOWS_AT_ONCE = 256
 
 
 class _Fitted(NamedTuple):
@@ -154,6 +154,12 @@ class ExactGP:
         )
 
     @property
+    def residuals(self) -> Any:
+        """Measured minus predicted at the training samples, which is σn² (K + σn² I)⁻¹ y."""
+        pairs = zip(self._fitted.posteriors, self._fitted.outputs.unit, strict=True)
+        return self._by_output([unit * each.theta[-1] * each.alpha for each, unit in pairs])
+
+    @property
     def candidates(self) -> Any:
         """For each p that was tried: its `p`, `theta`, `J` and `validation_rmse`."""
         return self._by_output([list(choice.candidates) for choice in self._fitted.choices])
@@ -217,25 +223,13 @@ class ExactGP:
             raise ValueError(f"y_init has {known} samples, but the run has only {len(inputs)}")
         if options.feeds_back and not known:
             raise ValueError("y_init must hold at least one sample: the model uses past outputs")
-        outputs[:known] = given
+        outputs[:known] = fitted.outputs.scale(given)
         variance = np.zeros(outputs.shape)
         table = self._table(inputs, outputs, pad=True)[known:]
-        if known == len(inputs):
-            pass
-        elif options.feeds_back:
-            self._check_no_gaps(table, known)
-            with single_threaded_blas():
-                run_free(fitted.posteriors, table, options.lags, known)
-                if return_std:
-                    variance[known:] = free_run_variance(fitted.posteriors, table, options.lags)
-            outputs[known:] = table[options.lags :, -outputs.shape[1] :]
-        else:
-            windows, rows = self._complete(table)
-            outputs[known:] = self._along(Posterior.mean, windows, rows)
-            if return_std:
-                noisy = partial(Posterior.variance, noise=True)
-                variance[known:] = self._along(noisy, windows, rows)
+        if known < len(inputs):
+            outputs[known:], variance[known:] = self._run(table, known, return_std)
         mean = self._as_mean(outputs)
+        mean[:known] = given.reshape(mean[:known].shape)  # to the last bit
         return (mean, self._as_std(variance)) if return_std else mean
 
     @property
@@ -265,7 +259,7 @@ class ExactGP:
         if u is None and not len(scaling.unit):
             check_count("steps", steps, 0, 10**8)
             return np.empty((steps or 0, 0))
-        inputs = scaling.read(u, "u")
+        inputs = scaling.scale(scaling.read(u, "u"))
         if steps is not None and steps != len(inputs):
             raise ValueError(f"steps is {steps}, but u has {len(inputs)} samples")
         return inputs
@@ -275,7 +269,8 @@ class ExactGP:
             raise ValueError(
                 "y is needed, as the model uses past outputs; simulate runs without it"
             )
-        outputs = None if y is None else self._fitted.outputs.read(y, "y")
+        scaling = self._fitted.outputs
+        outputs = None if y is None else scaling.scale(scaling.read(y, "y"))
         inputs = self._inputs(u, len(outputs) if u is None and outputs is not None else None)
         if outputs is None:
             outputs = inputs[:, :0]
@@ -286,6 +281,20 @@ class ExactGP:
         """The window of each sample, and which of them touch no gap."""
         lags = self.options.lags
         return lag_windows(table[:-1], lags), np.flatnonzero(complete_windows(table[:-1], lags))
+
+    def _run(self, table: Floats, known: int, with_variance: bool) -> tuple[Floats, Floats | float]:
+        """The mean and variance of a free run after its `known` first samples."""
+        posteriors, lags = self._fitted.posteriors, self.options.lags
+        if not self.options.feeds_back:
+            windows, rows = self._complete(table)
+            noisy = partial(Posterior.variance, noise=True)
+            variance = self._along(noisy, windows, rows) if with_variance else 0.0
+            return self._along(Posterior.mean, windows, rows), variance
+        self._check_no_gaps(table, known)
+        with single_threaded_blas():
+            run_free(posteriors, table, lags, known)
+            variance = free_run_variance(posteriors, table, lags) if with_variance else 0.0
+        return table[lags:, -len(posteriors) :], variance
 
     def _along(
         self, moment: Callable[[Posterior, Floats], Floats], windows: Floats, rows: Ints

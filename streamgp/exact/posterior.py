@@ -30,7 +30,7 @@ class Posterior:
         covariance.reshape(-1)[:: count + 1] += theta[-1]
         # LAPACK reads columns, so it sees the lower triangle as the upper one and returns Lᵀ.
         self._upper, failed = dpotrf(covariance.T, overwrite_a=True)
-        if failed or not np.isfinite(self._upper[-1, -1]):
+        if failed or not math.isfinite(self._upper[-1, -1]):
             raise SingularCovariance(
                 f"the noise variance {theta[-1]:g} is too small beside the kernel's amplitude: "
                 "the covariance of the training samples is singular"

@@ -29,7 +29,7 @@ class Scaling(NamedTuple):
         return (values - self.offset) / self.unit
 
     def read(self, data: Any, role: str) -> Floats:
-        """Later samples of the same signals, scaled. Named columns are matched by name."""
+        """Later samples of the same signals. Named columns are matched by name."""
         values, names, flat = as_signals(data, role)
         if self.names and names and not flat:
             if missing := [name for name in self.names if name not in names]:
@@ -37,6 +37,6 @@ class Scaling(NamedTuple):
             values = values[:, [names.index(name) for name in self.names]]
         if values.shape[1] != len(self.unit):
             raise ValueError(
-                f"{role} has {values.shape[1]} columns, but the model was fitted to {len(self.unit)}"
+                f"{role} has {values.shape[1]} columns, but the model has {len(self.unit)}"
             )
-        return self.scale(values)
+        return values

@@ -12,8 +12,12 @@ from streamgp.compiled import Floats, Ints, single_threaded_blas
 from streamgp.exact.posterior import Posterior, SingularCovariance
 from streamgp.kernels.base import Kernel
 
+SIMPLEX_TOLERANCES = {"xatol": 1e-4, "fatol": 1e-4}
 # σn² over the prior variance. Below the floor, rounding in K would pass for signal.
 _NOISE_RATIO_LIMITS = (1e-12, 1e6)
+# σn² over the targets' mean square. Without it, noise-free data would take the amplitude down
+# along with the noise, and the error bars away from the data with it.
+_LEAST_NOISE = 1e-10
 _FIRST_NOISE_RATIO = 0.03
 _FIRST_REACHES = (2.0, 0.2, 20.0)
 _LOG_RANGE = 30.0  # how far a positive parameter may move from its start
@@ -47,6 +51,7 @@ class Objective:
     def __init__(self, kernel: Kernel, windows: Floats, targets: Floats) -> None:
         self.kernel, self.train, self.targets = kernel, kernel.prepare(windows), targets
         self._positive = np.append(kernel.positive, True)
+        self._power = float(np.mean(targets**2)) or 1.0
 
     def coordinates(self, theta: Floats) -> Floats:
         return np.log(theta, out=theta.copy(), where=self._positive)
@@ -67,12 +72,12 @@ class Objective:
         """Starts with short and long length-scales, at the size of the targets."""
         random = np.random.default_rng(0)
         reaches = [*_FIRST_REACHES, *10 ** random.uniform(-2, 2, count)][:count]
-        power = float(np.mean(self.targets**2)) or 1.0
         starts = []
         for reach in reaches:
             theta = self.kernel.start(self.train, reach, random)
-            theta[self.kernel.amplitude_index] *= power / self.kernel.level(theta, self.train)[0]
-            starts.append(np.append(theta, _FIRST_NOISE_RATIO * power))
+            level, _ = self.kernel.level(theta, self.train)
+            theta[self.kernel.amplitude_index] *= self._power / level
+            starts.append(np.append(theta, _FIRST_NOISE_RATIO * self._power))
         return starts
 
     def nelder_mead(self, start: Floats) -> Optimum:
@@ -83,7 +88,7 @@ class Objective:
                 lambda coordinates: self.cost(self.theta(coordinates)),
                 self.coordinates(start),
                 method="Nelder-Mead",
-                options={"xatol": 1e-4, "fatol": 1e-5, "maxfev": 500 * len(start)},
+                options={**SIMPLEX_TOLERANCES, "maxfev": 500 * len(start)},
             )
         return Optimum(self.theta(found.x), float(found.fun))
 
@@ -99,8 +104,11 @@ class Objective:
         level, level_gradient = self.kernel.level(theta[:-1], self.train)
         theta[amplitude] /= level
         posterior = self.posterior(theta)
-        scale = posterior.misfit / len(self.targets) or 1e-30  # zero for a constant output
+        scale = max(posterior.misfit / len(self.targets), _LEAST_NOISE * self._power / theta[-1])
         gradient = posterior.gradient(scale)
+        # Where σn² is held at its least, raising its share lowers the amplitude. Elsewhere the
+        # scale is at its best, and the two derivatives are opposite anyway.
+        gradient[-1] = -gradient[amplitude]
         gradient[:-1] -= gradient[amplitude] * level_gradient
         theta[[amplitude, -1]] *= scale
         return Optimum(theta, posterior.cost(scale)), np.delete(gradient, amplitude)
@@ -129,7 +137,7 @@ class Objective:
             jac=True,
             method="L-BFGS-B",
             bounds=Bounds(np.delete(np.minimum(low, high), amplitude), np.delete(high, amplitude)),
-            options={"gtol": 1e-3 / count, "ftol": 1e-6 / count, "maxfun": 500, "maxls": 10},
+            options={"gtol": 3e-3 / count, "ftol": 1e-5 / count, "maxfun": 500, "maxls": 10},
         )
         return min(visited, key=lambda optimum: optimum.cost)
 

@@ -35,7 +35,7 @@ def choose(options: Options, windows: Floats, targets: Floats, unit: float) -> C
     kernels = options.kernels(windows.shape[2])
     # Every p is tuned on the same samples, or their J could not be compared.
     widest = max(kernels.values(), key=lambda kernel: kernel.terms)
-    rows = _tuning_rows(options, widest, len(targets))
+    rows = _tuning_rows(options, widest, windows, targets)
     candidates = []
     for p, kernel in kernels.items():
         theta, cost = _tune(options, kernel, windows[rows], targets[rows])
@@ -48,13 +48,17 @@ def choose(options: Options, windows: Floats, targets: Floats, unit: float) -> C
     return Choice(best, candidates, posterior)
 
 
-def _tuning_rows(options: Options, kernel: Kernel, count: int) -> Ints:
+def _tuning_rows(options: Options, kernel: Kernel, windows: Floats, targets: Floats) -> Ints:
+    rows = np.arange(len(targets))
     if isinstance(options.subset, slice):
-        rows = np.arange(count)[options.subset]
-        if len(rows) < 2:
-            raise ValueError(f"subset={options.subset} leaves fewer than 2 of {count} samples")
-        return rows
-    return spread_rows(kernel, count, options.subset or count)
+        if len(rows[options.subset]) < 2:
+            raise ValueError(f"subset={options.subset} leaves fewer than 2 of {len(rows)} samples")
+        return np.sort(rows[options.subset])
+    if options.memory and options.optimizer:
+        # A system at perfect rest repeats one sample, which J would take as proof of no noise.
+        moves = (targets[1:] != targets[:-1]) | (windows[1:] != windows[:-1]).any(axis=(1, 2))
+        rows = rows[np.append(True, moves)]
+    return rows[spread_rows(kernel, len(rows), options.subset or len(rows))]
 
 
 def _tune(options: Options, kernel: Kernel, windows: Floats, targets: Floats) -> Optimum:
@@ -75,7 +79,7 @@ def _cross_validate(options: Options, kernel: Kernel, windows: Floats, targets: 
     errors = []
     for fold in np.array_split(everything, options.folds):
         kept = np.delete(everything, fold)
-        rows = kept[_tuning_rows(options, kernel, len(kept))]
+        rows = kept[_tuning_rows(options, kernel, windows[kept], targets[kept])]
         theta = _tune(options, kernel, windows[rows], targets[rows]).theta
         posterior = Objective(kernel, windows[kept], targets[kept]).posterior(theta)
         errors.append(targets[fold] - posterior.mean(windows[fold]))

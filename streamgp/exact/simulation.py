@@ -62,5 +62,5 @@ def free_run_variance(posteriors: Sequence[Posterior], table: Floats, memory: in
             shrink = np.divide(ceiling, size, out=np.ones(outputs), where=size > ceiling)
             errors[now : now + outputs] += shrink[:, None] * inherited
         variances[start : start + steps] = (errors[past:] ** 2).sum(axis=1).reshape(steps, outputs)
-        carried = np.linalg.qr(errors[-past:].T, mode="r").T
+        carried = np.linalg.qr(errors[-past:].T).R.T
     return variances

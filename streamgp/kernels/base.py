@@ -58,4 +58,4 @@ class Kernel(Protocol):
     def stepper(
         self, theta: Floats, first: Floats, train: Any, alpha: Floats
     ) -> Callable[[Floats], float]:
-        """x -> k(x, train) · alpha, to be called on the window `first` and then on its successors."""
+        """x -> k(x, train) · alpha, to be called on the window `first`, then on its successors."""

@@ -1,19 +1,23 @@
 """Metrics M = WᵀW for the squared distance |W (x - x')|² between windows of `width` numbers.
 
-Each turns its parameters into W, carries ∂J/∂W back to them, and proposes a start at which the
-mean squared distance between the given windows (n, width) is 2 / reach.
+Each turns its parameters into W, carries ∂J/∂W back to them, and proposes a start whose
+squared length-scales are about `reach` times the variance of the given windows (n, width).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streamgp.compiled import Floats
 
 
-def _variances(windows: Floats) -> Floats:
+def _first_scales(windows: Floats, reach: float, dimensions: int) -> Floats:
+    """An l² for each column, when distances are taken in so many dimensions."""
     variances = windows.var(axis=0)
-    return np.where(variances > 0, variances, variances.max() or 1.0)
+    variances[variances == 0] = variances.max() or 1.0
+    # In few dimensions samples lie close together, and can resolve much shorter scales.
+    return reach * min(reach, 1.0) ** (2 / dimensions) * dimensions * variances
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,18 @@ class LengthScales:
     size: int
     positive = True  # searched, and differentiated, on a log scale
 
+    @cached_property
+    def _identity(self) -> Floats:
+        return np.eye(self.width)
+
     def projection(self, parameters: Floats) -> Floats:
-        return np.eye(self.width) / np.sqrt(parameters)
+        return self._identity / np.sqrt(parameters)
 
     def gradient(self, parameters: Floats, slopes: Floats) -> Floats:
         return (-0.5 * slopes.diagonal() / np.sqrt(parameters)).reshape(self.size, -1).sum(axis=1)
 
     def start(self, windows: Floats, reach: float, random: np.random.Generator) -> Floats:
-        return reach * self.width * _variances(windows).reshape(self.size, -1).mean(axis=1)
+        return _first_scales(windows, reach, self.width).reshape(self.size, -1).mean(axis=1)
 
 
 @dataclass(frozen=True)
@@ -54,4 +62,4 @@ class Projection:
 
     def start(self, windows: Floats, reach: float, random: np.random.Generator) -> Floats:
         directions = np.linalg.qr(random.standard_normal((self.width, self.rank)))[0].T
-        return (directions / np.sqrt(reach * self.rank * _variances(windows))).ravel()
+        return (directions / np.sqrt(_first_scales(windows, reach, self.rank))).ravel()

@@ -1,6 +1,5 @@
 """The mixture of Gaussian kernels over lag windows (Pillonetto, Quang and Chiuso, SYSID 2009)."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from scipy.linalg.blas import dgemm
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.kernels.gaussian import gaussian_matrix, gaussian_row, lag_weights
 from streamgp.kernels.metric import LengthScales, Projection
-from streamgp.kernels.shifts import add_shifted, fill_lower_gaussian, spread_shifted
+from streamgp.kernels.shifts import TRIANGLE, add_shifted, gaussian_triangle, pull_back_shifted
 
 _FASTEST_DECAY = 30.0  # the second term then weighs 1e-13 of the first
 
@@ -23,6 +22,7 @@ class Pieces(NamedTuple):
 
     values: Floats  # (N, p · signals); N = n + H - 1 if the windows are consecutive
     places: Ints  # (n,): term h of window i reads values[places[i] - h]
+    overlap: bool = True  # whether N is not much more than n
 
     def of_term(self, h: int) -> "Pieces":
         return Pieces(self.values[self.places - h], np.arange(len(self.places)))
@@ -61,7 +61,8 @@ class Mixture:
             new[1:, :-1] = (windows[1:, 1:] != windows[:-1, :-1]).any(axis=(1, 2))[:, None]
         oldest_first = sliding_window_view(windows, self.p, axis=1).swapaxes(2, 3)[:, ::-1]
         values = oldest_first[new].reshape(-1, self.metric.width)
-        return Pieces(values, np.cumsum(new.sum(axis=1)) - 1)
+        overlap = len(values) <= 1.5 * len(windows) + self.terms
+        return Pieces(values, np.cumsum(new.sum(axis=1)) - 1, overlap)
 
     def start(self, train: Pieces, reach: float, random: np.random.Generator) -> Floats:
         decay = [min(3.0 / self.terms, 1.0)] * self.decays
@@ -78,11 +79,9 @@ class Mixture:
         by_weight = np.zeros(self.terms)
         scatter = np.zeros((self.metric.width, self.metric.width))
         for terms, pieces, _ in self._groups(train, train):
-            base = _lower_gaussian(pieces.values @ projection.T)
-            spread = np.zeros(base.shape)
-            spread_shifted(slopes, base, pieces.places, weights[terms], spread, by_weight[terms])
-            spread *= base
-            scatter += _scatter_of_differences(pieces.values, spread)
+            base = gaussian_triangle(projection @ pieces.values.T)
+            pairs = pull_back_shifted(slopes, base, pieces.places, weights[terms], by_weight[terms])
+            scatter += _scatter_of_differences(pieces.values, pairs)
         by_metric = self.metric.gradient(theta[: self.metric.size], -2 * projection @ scatter)
         return np.concatenate([by_metric, self._weight_gradient(by_weight * weights, decay)])
 
@@ -146,31 +145,25 @@ class Mixture:
         Scattered windows share few pieces, and one matrix for them all would be up to H² times
         the size of the result. They go term by term.
         """
-        if all(len(side.values) <= 1.5 * len(side.places) + self.terms for side in (a, b)):
-            yield slice(0, self.terms), a, b
+        if a.overlap and b.overlap:
+            yield slice(None), a, b
         else:
             for h in range(self.terms):
                 yield slice(h, h + 1), a.of_term(h), b.of_term(h)
 
     def _matrix(self, theta: Floats, a: Pieces, b: Pieces) -> Floats:
         """k(a, b); only its lower triangle if they are the same object."""
-        projection, weights, decay = self._unpack(theta)
+        projection, weights, _ = self._unpack(theta)
         out = np.zeros((len(a.places), len(b.places)))
         for terms, rows, columns in self._groups(a, b):
-            points = rows.values @ projection.T
+            points = projection @ rows.values.T
             if a is b:
-                base = _lower_gaussian(points)
+                base, width = gaussian_triangle(points), TRIANGLE
             else:
-                base = gaussian_matrix(points, columns.values @ projection.T)
-            first, count = weights[terms.start], terms.stop - terms.start
-            add_shifted(base, rows.places, columns.places, first, math.exp(-decay), count, out)
+                base = gaussian_matrix(points.T, columns.values @ projection.T).ravel()
+                width = len(columns.values)
+            add_shifted(base, width, rows.places, columns.places, weights[terms], out)
         return out
-
-
-def _lower_gaussian(points: Floats) -> Floats:
-    out = np.zeros((len(points), len(points)))
-    fill_lower_gaussian(points, np.ascontiguousarray(points.T), out)
-    return out
 
 
 def _scatter_of_differences(values: Floats, weights: Floats) -> Floats:

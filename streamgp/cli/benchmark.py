@@ -1,0 +1,61 @@
+"""`streamgp benchmark`: run a published protocol."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from streamgp.benchmarks import offline
+from streamgp.benchmarks.offline_report import draw_figures, format_tables
+from streamgp.records.files import RecordReader
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    protocols = parser.add_subparsers(required=True, metavar="PROTOCOL")
+    summary = "the exact GP with the mixture kernel on the Wiener-Hammerstein record"
+    _add_offline_arguments(protocols.add_parser("offline", help=summary, description=summary))
+
+
+def run(arguments: argparse.Namespace) -> None:
+    arguments.protocol(arguments)
+
+
+def _add_offline_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(protocol=_run_offline)
+    parser.add_argument(
+        "--data",
+        required=True,
+        metavar="FILE",
+        help="the record, such as WienerHammerBenchMark.mat",
+    )
+    for flag, role, name in (("-u", "input", "uBenchMark"), ("-y", "output", "yBenchMark")):
+        parser.add_argument(
+            flag,
+            f"--{role}",
+            default=name,
+            metavar="COLUMN",
+            help=f"the {role}, by name or by number from 0 (default: %(default)s)",
+        )
+    for span, start in (("train", offline.TRAIN_START), ("test", offline.TEST_START)):
+        parser.add_argument(
+            f"--{span}-start",
+            type=int,
+            default=start,
+            metavar="SAMPLE",
+            help=f"the first sample to {span} on, counted from 0 (default: %(default)s)",
+        )
+    parser.add_argument("--json", action="store_true", help="print JSON, in volts, not tables")
+    parser.add_argument("--plots", type=Path, metavar="DIR", help="draw the figures in this folder")
+
+
+def _run_offline(arguments: argparse.Namespace) -> None:
+    u, y = RecordReader(arguments.data, [arguments.input], [arguments.output]).read()
+    outcome = offline.run_protocol(u, y, arguments.train_start, arguments.test_start)
+    train, test = outcome.spans.values()
+    if train.start < test.stop and test.start < train.stop:
+        print("The test samples overlap the training samples.", file=sys.stderr)
+    if arguments.plots:
+        paths = draw_figures(outcome, arguments.plots)
+        print(f"Wrote {len(paths)} figures to {arguments.plots}", file=sys.stderr)
+    summary = offline.summarise(outcome)
+    print(json.dumps(summary, indent=2) if arguments.json else format_tables(summary))
