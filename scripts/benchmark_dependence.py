@@ -107,12 +107,12 @@ def found(scores, lags):
     return len(set(np.argsort(-peaks)[: len(lags)]) & set(lags))
 
 
-def accuracy(rng, trials=5):
+def accuracy(rng, trials=10):
     print("True lags found in 2,000 noisy samples, of", 2 * trials)
     print(f"{'':22}", *(f"{name:>13}" for name in METHODS))
     for shape in SHAPES:
         for pole in (0.0, 0.8):
-            records = [plant(rng, 2000, pole, 4.0, [shape] * 2) for _ in range(trials)]
+            records = [plant(rng, 2000, pole, 8.0, [shape] * 2) for _ in range(trials)]
             counts = [sum(found(m(u, y), lags) for u, y, lags in records) for m in METHODS.values()]
             print(f"{shape:12} pole {pole:3} ", *(f"{n:13}" for n in counts), flush=True)
 

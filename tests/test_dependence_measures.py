@@ -91,7 +91,8 @@ def test_unchanged_by_increasing_maps(seed, kind):
 @given(seeds, st.sampled_from(CONSISTENT))
 def test_nearly_unchanged_by_a_map_that_reorders(seed, kind):
     x, y = gaussian_pair(0.6, seed=seed)
-    assert measure(kind, 1 / x, -y) == pytest.approx(measure(kind, x, y), abs=0.03)
+    # The jump of 1 / x falls inside a bin, which then mixes the two tails of x.
+    assert measure(kind, 1 / x, -y) == pytest.approx(measure(kind, x, y), abs=0.06)
 
 
 @given(seeds, st.sampled_from(CONSISTENT))

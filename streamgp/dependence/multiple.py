@@ -16,6 +16,7 @@ from streamgp.dependence.arguments import (
     many_rows,
     names_of,
     one_row,
+    plain_numbers,
 )
 from streamgp.dependence.bins import locate
 from streamgp.dependence.summary import Summary
@@ -51,7 +52,11 @@ class MultipleDependence:
 
     def update(self, x: Any, y: Any = None) -> None:
         """Add one sample: x is a sequence or a dict by name. Without y, `get` is `joint`."""
-        self._add(one_row(x, "x"), one_row(np.nan if y is None and self._has_y else y, "y"))
+        row, target = plain_numbers(x, self._names), plain_numbers(y, ("y",) * self._has_y)
+        if self._summary and row and target is not None:
+            self._summary.add(np.array([row + target], float))
+        else:
+            self._add(one_row(x, "x"), one_row(np.nan if y is None and self._has_y else y, "y"))
 
     def update_many(self, xs: Any, ys: Any = None) -> None:
         """Add many samples: xs is (n, k) or a data frame, and ys is (n,)."""
