@@ -7,15 +7,17 @@ if TYPE_CHECKING:
     from streamgp.errors import DivergenceError
     from streamgp.exact import ExactGP
     from streamgp.identifier import Identifier, load
+    from streamgp.options import Isotropic
 
 __version__ = "0.1.0"
-__all__ = ["DivergenceError", "ExactGP", "Identifier", "load"]
+__all__ = ["DivergenceError", "ExactGP", "Identifier", "Isotropic", "load"]
 
 # Names load on first use, so that `streamgp --help` does not wait for Numba and SciPy.
 _HOMES = {
     "DivergenceError": "errors",
     "ExactGP": "exact",
     "Identifier": "identifier",
+    "Isotropic": "options",
     "load": "identifier",
 }
 _SUBPACKAGES = ("dependence",)

@@ -1,5 +1,6 @@
 """How kernels are compiled, and how many threads BLAS gets."""
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from functools import cache
@@ -40,6 +41,28 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
+class _SingleThreaded:
+    """Holds BLAS to one thread for as long as any Python thread is inside."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_SINGLE_THREADED = _SingleThreaded()
+
+
+def single_threaded_blas() -> AbstractContextManager[None]:
     """NumPy and SciPy each bring a thread pool; on small matrices the two only fight."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _SINGLE_THREADED

@@ -15,6 +15,9 @@ COMMANDS = {
     "fit": "learn a model from a file",
     "simulate": "run a saved model along a file and score it",
     "select": "show which signals and lags an output depends on",
+    "watch": "predict and score rows from standard input as they arrive",
+    "report": "write one HTML page on how good a model is and what it learned",
+    "export": "write a model as C or as a CasADi function",
     "benchmark": "run a published benchmark protocol",
 }
 

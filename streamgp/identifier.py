@@ -1,0 +1,337 @@
+"""The public streaming model."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from streamgp import storage
+from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.errors import DivergenceError
+from streamgp.options import Isotropic, Options
+from streamgp.records.columns import Columns, check_count, checked_names, one_sample
+from streamgp.sparse.prediction import Predictor
+from streamgp.summary import describe
+from streamgp.tuning.stream import Stream
+from streamgp.tuning.supervisor import Refit
+
+LONGEST_HORIZON = 10_000
+MOST_PATH_SAMPLES = 100_000_000
+
+
+class Identifier:
+    """Learn a nonlinear dynamic system from its inputs u and outputs y, in one pass.
+
+    Signals are arrays (n,) or (n, k), lists or data frames; NaN is a gap. No option is needed.
+
+    budget        the most features of one output's model; time a sample grows with its square
+    sample_time   seconds between samples, for plots and linearised systems
+    input_lags    the longest input lag that may be used
+    output_lags   the longest output lag that may be used; 0 gives a model on inputs alone
+    dead_time     samples before any input can act
+    feedthrough   whether inputs act at lag 0; by default only if there is no sign of feedback
+    noise_std     the measurement noise: the model never claims to predict better
+    integrator    whether the outputs integrate; by default that is tried for smooth ones
+    forgetting    each sample multiplies the weight of the earlier ones by this
+    refit_period  the most samples between refits; by default their distance doubles
+    background    run refits in a thread, so that no call waits for one
+    kernel        an `Isotropic`, to run that kernel instead of searching for a structure
+    seed          decides which stretches of a long record are kept for refits
+    input_names, output_names   by default a data frame's columns, or u0, u1, ... and y0, ...
+    """
+
+    def __init__(
+        self,
+        *,
+        budget: int = Options.budget,
+        sample_time: float | None = None,
+        input_lags: int | None = None,
+        output_lags: int | None = None,
+        dead_time: int | None = None,
+        feedthrough: bool | None = None,
+        noise_std: float | None = None,
+        integrator: bool | None = None,
+        forgetting: float = 1.0,
+        refit_period: int | None = None,
+        background: bool = False,
+        kernel: Isotropic | None = None,
+        seed: int = 0,
+        input_names: Iterable[str] | None = None,
+        output_names: Iterable[str] | None = None,
+    ) -> None:
+        given = locals()
+        self.options = Options(**{each.name: given[each.name] for each in fields(Options)})
+        self._stated_names = (
+            checked_names(input_names, "input_names"),
+            checked_names(output_names, "output_names"),
+        )
+        self._columns: Columns | None = None
+        self._stream: Stream | None = None
+        self._flat = True  # whether y has been one-dimensional
+        self._frozen = False
+
+    # Learning
+
+    def learn(self, u: Any, y: Any) -> None:
+        """Learn the next chunk of the record. u is None for a system with no input."""
+        columns = self._columns or Columns.of(u, y, *self._stated_names)
+        record, flat = columns.record(u, y)
+        if len(record):
+            with single_threaded_blas():
+                (self._stream or self._start(columns, flat)).extend(record)
+
+    def learn_one(self, u: Any, y: Any) -> None:
+        """Learn one sample. Each of u and y is a number, a sequence, a dict by name, or None."""
+        columns = self._columns or self._columns_of_sample(u, y)
+        sample = one_sample(y, "y", columns.outputs) + one_sample(u, "u", columns.inputs)
+        flat = self._stream is None and len(columns.outputs) == 1
+        (self._stream or self._start(columns, flat)).append(sample)
+
+    def new_record(self) -> None:
+        """The next chunk does not follow the last. What was learned stays."""
+        if self._stream is not None:
+            self._stream.new_record()
+
+    def refit(self) -> None:
+        """Run a full search now, and refine the result for simulation where that pays."""
+        self._running().refit()
+
+    def fit(self, u: Any, y: Any) -> "Identifier":
+        """Start afresh, learn the record and refit."""
+        columns = Columns.of(u, y, *self._stated_names)
+        record, flat = columns.record(u, y)
+        for name, values in zip(columns.outputs, record.T, strict=False):
+            if np.count_nonzero(~np.isnan(values)) < 2:
+                raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
+        stream = Stream.start(
+            replace(self.options, background=False), len(columns.outputs), len(columns.names)
+        )
+        with single_threaded_blas():
+            stream.extend(record)
+            stream.refit()
+        stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
+        self._columns, self._stream, self._flat = columns, stream, flat
+        return self
+
+    def freeze(self, frozen: bool = True) -> None:
+        """Stop automatic refits, or with False resume them. The weights go on learning."""
+        self._frozen = bool(frozen)
+        if self._stream is not None:
+            self._stream.supervisor.freeze(self._frozen)
+
+    def add_inputs(self, names: Iterable[str]) -> None:
+        """Append inputs in mid-stream. They count as missing so far; a refit soon tries them."""
+        added, stream, columns = checked_names(names, "names") or (), self._running(), self._named()
+        self._columns = replace(columns, inputs=columns.inputs + added)
+        self._stream = stream.widened(len(added))
+
+    # Predicting
+
+    def predict_one(self, u: Any = None, return_std: bool = False) -> Any:
+        """The next output, given the input that goes with it: a float, or an array if several."""
+        stream, columns = self._running(), self._named()
+        inputs = one_sample(u, "u", columns.inputs)
+        if return_std and stream.outputs_missing_lately():
+            results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
+            return tuple(np.ravel(r) if len(columns.outputs) > 1 else r.item() for r in results)
+        moments = stream.predict_next(inputs)
+        if len(moments) > 1:
+            means, variances = np.array(moments).T
+            bounded = np.isfinite(means).all()
+            result: Any = (means, np.sqrt(variances)) if return_std else means
+        else:
+            mean, variance = moments[0]
+            bounded, result = mean - mean == 0, (mean, math.sqrt(variance)) if return_std else mean
+        if not bounded:
+            raise DivergenceError(0)
+        return result
+
+    def forecast(
+        self, u_future: Any = None, *, steps: int | None = None, return_std: bool = False
+    ) -> Any:
+        """Run free from the live state, for as many samples as u_future has."""
+        future = self._named().free_run(u_future, steps)
+        with single_threaded_blas():
+            predictor, history, lately = self._running().snapshot()
+            record = np.concatenate([lately, future])
+            mean, std = predictor.predict(history, record, 1, return_std, -len(lately))
+        return _shaped(mean, std, self._flat, len(lately))
+
+    def predict(self, u: Any, y: Any, horizon: int = 1, return_std: bool = False) -> Any:
+        """Predict each sample of another record from its outputs up to `horizon` samples back."""
+        check_count(horizon, "horizon", 1, LONGEST_HORIZON)
+        record, flat = self._named().record(u, y)
+        with single_threaded_blas():
+            predictor = self.predictor()
+            history = predictor.at_rest(record, predictor.memory)
+            return _shaped(*predictor.predict(history, record, int(horizon), return_std), flat)
+
+    def simulate(
+        self, u: Any, y_init: Any = None, *, steps: int | None = None, return_std: bool = False
+    ) -> Any:
+        """Run free along u. The result is as long as u and starts with y_init."""
+        record, flat = self._free_run(u, y_init, steps)
+        with single_threaded_blas():
+            predictor = self.predictor()
+            history = predictor.at_rest(record, predictor.memory)
+            mean, std = predictor.predict(history, record, 1, return_std)
+        given = record[:, : mean.shape[1]]
+        np.copyto(mean, given, where=~np.isnan(given))
+        if std is not None:
+            np.copyto(std, predictor.noise_std, where=~np.isnan(given))
+        return _shaped(mean, std, flat)
+
+    def sample_paths(
+        self,
+        u: Any,
+        y_init: Any = None,
+        *,
+        count: int = 100,
+        steps: int | None = None,
+        seed: int | None = 0,
+    ) -> Floats:
+        """Random free runs (count, n) or (count, n, q), noise included.
+
+        They start from y_init like `simulate`, or without it from the live state like `forecast`.
+        """
+        record, flat = self._free_run(u, y_init, steps)
+        check_count(count, "count", 1, MOST_PATH_SAMPLES // max(len(record), 100))
+        with single_threaded_blas():
+            predictor, history, lately = self._running().snapshot()
+            if y_init is not None:
+                history, lately = predictor.at_rest(record, predictor.memory), record[:0]
+            paths = predictor.paths(history, np.concatenate([lately, record]), count, seed)
+        return paths[:, len(lately) :, 0] if flat else paths[:, len(lately) :]
+
+    def predictor(self) -> Predictor:
+        """The posteriors as they stand; later learning does not change them."""
+        return self._running().snapshot()[0]
+
+    # Inspecting
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self._columns.inputs if self._columns else self._stated_names[0] or ()
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self._columns.outputs if self._columns else self._stated_names[1] or ()
+
+    @property
+    def n_samples(self) -> int:
+        """Samples seen."""
+        return self._stream.n_samples if self._stream else 0
+
+    @property
+    def n_skipped(self) -> int:
+        """Samples that could not be learned because their window touched a gap or an outlier."""
+        return self._stream.n_skipped if self._stream else 0
+
+    @property
+    def n_features(self) -> int:
+        """Features of the largest output's model."""
+        return max(len(each.rotated) for each in self.predictor().posteriors) if self._stream else 0
+
+    @property
+    def history(self) -> list[Refit]:
+        """The latest 200 refits: when, why, J for each p, what was chosen, and what came of it."""
+        return list(self._stream.supervisor.history) if self._stream else []
+
+    @property
+    def relevant_lags(self) -> dict[str, dict[str, list[int]]]:
+        """For each output, the lags of each signal that its model reads."""
+        if self._stream is None:
+            return {}
+        columns, result = self._named(), {}
+        for output, learner in zip(
+            columns.outputs, self._stream.supervisor.team.learners, strict=True
+        ):
+            lags: dict[str, list[int]] = {name: [] for name in columns.inputs + columns.outputs}
+            for signal, lag in learner.structure.reads.tolist():
+                if lag or signal >= len(columns.outputs):
+                    lags[columns.names[signal]].append(lag)
+            result[output] = {name: used for name, used in lags.items() if used}
+        return result
+
+    def summary(self) -> str:
+        """A few lines on what was learned."""
+        if self._stream is None:
+            return "No samples learned yet."
+        counts = f"{self.n_skipped:,} skipped at gaps, {len(self.history)} refits"
+        lines = [f"{self.n_samples:,} samples, {counts}"]
+        outputs = zip(self.relevant_lags.items(), self.predictor().posteriors, strict=True)
+        for (name, lags), posterior in outputs:
+            lines += describe(name, posterior, lags)
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        values = ((each, getattr(self.options, each.name)) for each in fields(Options))
+        options = ", ".join(f"{f.name}={value!r}" for f, value in values if value != f.default)
+        if self._stream is None:
+            return f"Identifier({options})"
+        signals = f"{', '.join(self.input_names) or 'no input'} -> {', '.join(self.output_names)}"
+        return f"<Identifier({options}): {signals}, {self.n_samples:,} samples>"
+
+    # Saving
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole state, atomically. `streamgp.load` resumes from it."""
+        state = {name.lstrip("_"): value for name, value in vars(self).items()}
+        storage.write(path, state | {"stream": self._stream and self._stream.saved()})
+
+    def _start(self, columns: Columns, flat: bool) -> Stream:
+        stream = Stream.start(self.options, len(columns.outputs), len(columns.names))
+        stream.supervisor.freeze(self._frozen)
+        self._columns, self._stream, self._flat = columns, stream, flat
+        return stream
+
+    def _columns_of_sample(self, u: Any, y: Any) -> Columns:
+        rows, names = [], []
+        for given, stated, role in zip((u, y), self._stated_names, "uy", strict=True):
+            keys = checked_names(given, f"{role}'s keys") if isinstance(given, Mapping) else None
+            names.append(stated or keys)
+            count = np.size(given) if given is not None or role == "y" else 0
+            rows.append(np.zeros((1, count if names[-1] is None else len(names[-1]))))
+        return Columns.of(*rows, *names)
+
+    def _free_run(self, u: Any, y_init: Any, steps: int | None) -> tuple[Floats, bool]:
+        columns = self._named()
+        record = columns.free_run(u, steps)
+        if y_init is None:
+            return record, self._flat
+        initial, flat = columns.output_values(y_init, "y_init")
+        if len(initial) > len(record):
+            raise ValueError(
+                f"y_init has {len(initial)} samples, but the whole run has only {len(record)}"
+            )
+        record[: len(initial), : initial.shape[1]] = initial
+        return record, flat and initial.shape[1] == 1
+
+    def _running(self) -> Stream:
+        if self._stream is None:
+            raise ValueError(_UNTRAINED)
+        return self._stream
+
+    def _named(self) -> Columns:
+        if self._columns is None:
+            raise ValueError(_UNTRAINED)
+        return self._columns
+
+
+_UNTRAINED = "the model has not seen any data: call learn or fit first"
+
+
+def load(path: str | os.PathLike[str]) -> Identifier:
+    """Open a saved model. It predicts, and goes on learning, as if it had never been saved."""
+    model, state = Identifier(), storage.read(path)
+    for name in vars(model):
+        setattr(model, name, state[name.lstrip("_")])
+    return model
+
+
+def _shaped(mean: Floats, std: Floats | None, flat: bool, first: int = 0) -> Any:
+    part = np.s_[first:, 0] if flat else np.s_[first:]
+    return mean[part] if std is None else (mean[part], std[part])

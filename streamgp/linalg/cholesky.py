@@ -1,0 +1,102 @@
+"""Upper Cholesky factors R, with RᵀR = A: make one, add a row to it, solve, remove a column.
+
+The compiled kernels use the leading block of a larger array, so that a factor can grow in place.
+"""
+
+import numpy as np
+from scipy.linalg import blas, lapack, qr_delete
+
+from streamgp.compiled import Floats, kernel, summing_kernel
+
+# Rounding leaves a Gram matrix indefinite by a few eps times its diagonal.
+_JITTERS = (1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-3, 1.0)
+
+
+def factorise(gram: Floats, ridge: Floats) -> Floats:
+    """R (D, D) with RᵀR = gram + diag(ridge). Only the upper triangle of gram is read."""
+    for jitter in _JITTERS:
+        matrix = np.array(gram, order="C")
+        diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
+        diagonal += jitter * np.abs(diagonal) + ridge
+        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        if not failed:
+            return lower.T
+    raise np.linalg.LinAlgError("the information matrix is not positive definite")
+
+
+def solve(factor: Floats, right: Floats) -> Floats:
+    """R⁻¹ b for each row b of right (k, D), or for one vector."""
+    return _solve(factor, right, transposed=False)
+
+
+def whiten(factor: Floats, right: Floats) -> Floats:
+    """R⁻ᵀ b for each row b of right (k, D), or for one vector."""
+    return _solve(factor, right, transposed=True)
+
+
+def _solve(factor: Floats, right: Floats, transposed: bool) -> Floats:
+    if right.size == 0:
+        return right.copy()
+    if right.ndim == 1:
+        return blas.dtrsv(factor.T, right, lower=True, trans=not transposed)
+    return blas.dtrsm(1.0, factor.T, right.T, lower=True, trans_a=not transposed).T
+
+
+def inverse_diagonal(factor: Floats) -> Floats:
+    """The diagonal of (RᵀR)⁻¹."""
+    inverse = lapack.dtrtri(factor.T, lower=True)[0]
+    return np.einsum("ij,ij->j", inverse, inverse)
+
+
+def remove_column(factor: Floats, index: int) -> tuple[Floats, Floats]:
+    """The factor of A without row and column `index`, and the rotation Q (M, M - 1) to it.
+
+    R without that column equals Q R', so a vector R⁻ᵀ k becomes Qᵀ R⁻ᵀ k.
+    """
+    rotation, reduced = qr_delete(np.eye(len(factor)), factor, index, which="col")
+    signs = np.where(np.diag(reduced) < 0, -1.0, 1.0)
+    return reduced[:-1] * signs[:, None], rotation[:, :-1] * signs
+
+
+@summing_kernel
+def dot(a: Floats, b: Floats) -> float:
+    """a · b[: len(a)]."""
+    total = 0.0
+    for i in range(a.size):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def whiten_in_place(factor: Floats, vector: Floats) -> None:
+    """vector (D,) becomes R⁻ᵀ vector, for the leading D x D block of factor."""
+    size = np.uint64(vector.size)  # unsigned indices need no wrap-around, so the loops vectorise
+    for i in range(size):
+        value = vector[i] * (1.0 / factor[i, i])
+        vector[i] = value
+        for j in range(np.uint64(i + 1), size):
+            vector[j] -= value * factor[i, j]
+
+
+@kernel
+def add_row(factor: Floats, rotated: Floats, row: Floats, target: float) -> float:
+    """Givens update: RᵀR gains row rowᵀ, and Rᵀ rotated gains row * target.
+
+    factor and rotated are updated, row (D,) is scratch. Returns the part of the target that
+    the rotations leave over: its square is what the penalised sum of squares gains.
+    """
+    size = np.uint64(row.size)
+    for i in range(size):
+        if row[i] == 0.0:
+            continue
+        length = np.sqrt(factor[i, i] ** 2 + row[i] ** 2)
+        cosine, sine = factor[i, i] / length, row[i] / length
+        factor[i, i] = length
+        for j in range(np.uint64(i + 1), size):
+            above, below = factor[i, j], row[j]
+            factor[i, j] = cosine * above + sine * below
+            row[j] = cosine * below - sine * above
+        above = rotated[i]
+        rotated[i] = cosine * above + sine * target
+        target = cosine * target - sine * above
+    return target

@@ -1,0 +1,147 @@
+"""Match what a user passes to the inputs and outputs that a model was started with."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.records.signals import LARGEST_VALUE, Signals, as_signals
+
+MOST_SIGNALS = 256
+MOST_OUTPUTS = 32
+LONGEST_RUN = 100_000_000
+_NO_SIGNALS = Signals(np.zeros((0, 0)), None, False)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of a model's signals. Named signals are matched by name, others by position."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    named_inputs: bool
+    named_outputs: bool
+
+    def __post_init__(self) -> None:
+        if not self.outputs:
+            raise ValueError("y has no columns")
+        if len(self.names) > MOST_SIGNALS or len(self.outputs) > MOST_OUTPUTS:
+            raise ValueError(
+                f"{len(self.inputs)} inputs and {len(self.outputs)} outputs are too many: the "
+                f"limits are {MOST_OUTPUTS} outputs and {MOST_SIGNALS} signals. Samples go in "
+                "rows and signals in columns; is an array transposed?"
+            )
+        for name in self.names:
+            if self.names.count(name) > 1:
+                raise ValueError(f"{name!r} names more than one signal")
+
+    @classmethod
+    def of(
+        cls, u: Any, y: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None
+    ) -> "Columns":
+        """From the first samples, and the names that the user stated."""
+        given = _NO_SIGNALS if u is None else as_signals(u, "u"), as_signals(y, "y")
+        if u is not None:
+            _check_lengths(len(given[0].values), len(given[1].values))
+        stated = inputs or given[0].names, outputs or given[1].names
+        names = [
+            tuple(named or (f"{letter}{i}" for i in range(signals.values.shape[1])))
+            for letter, signals, named in zip("uy", given, stated, strict=True)
+        ]
+        return cls(names[0], names[1], bool(stated[0]), bool(stated[1]))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """In the order of a record's columns."""
+        return self.outputs + self.inputs
+
+    def record(self, u: Any, y: Any) -> tuple[Floats, bool]:
+        """The record (n, S) of u and y, and whether y was one-dimensional."""
+        outputs, flat = self.output_values(y, "y")
+        inputs = self.input_values(u, len(outputs) if u is None else None)
+        _check_lengths(len(inputs), len(outputs))
+        return np.concatenate([outputs, inputs], axis=1), flat
+
+    def free_run(self, u: Any, steps: int | None) -> Floats:
+        """The record (n, S) of u, with every output unknown."""
+        if steps is not None:
+            check_count(steps, "steps", 0, LONGEST_RUN)
+        elif u is None and not self.inputs:
+            raise ValueError("with no input, give the number of samples as steps=")
+        inputs = self.input_values(u, steps)
+        if steps is not None and steps != len(inputs):
+            raise ValueError(f"steps is {steps}, but u has {len(inputs)} samples")
+        return np.concatenate([np.full((len(inputs), len(self.outputs)), np.nan), inputs], axis=1)
+
+    def input_values(self, u: Any, count: int | None) -> Floats:
+        if u is None and self.inputs:
+            raise ValueError(f"u is None, but the model has the inputs {list(self.inputs)}")
+        if u is None:
+            return np.zeros((count or 0, 0))
+        return _ordered(as_signals(u, "u"), "u", self.inputs, self.named_inputs)
+
+    def output_values(self, y: Any, role: str) -> tuple[Floats, bool]:
+        signals = as_signals(y, role)
+        return _ordered(signals, role, self.outputs, self.named_outputs), signals.flat
+
+
+def one_sample(given: Any, role: str, names: tuple[str, ...]) -> list[float]:
+    """One value for each name, from a number, a sequence or a mapping."""
+    values = [given] if type(given) is float else given
+    if type(values) is list and len(values) == len(names):
+        for value in values:  # plain floats need none of the checks below
+            if type(value) is not float or abs(value) > LARGEST_VALUE:
+                break
+        else:
+            return values
+    if given is None:
+        return [math.nan] * len(names)
+    if isinstance(given, Mapping):
+        if unknown := [key for key in given if key not in names]:
+            raise ValueError(f"{role} has the key {unknown[0]!r}, but the model has {list(names)}")
+        given = [given.get(name) for name in names]
+    row = as_signals(given, role).values.ravel()
+    if len(row) != len(names):
+        raise ValueError(f"{role} has {len(row)} values, but the model has {list(names)}")
+    return row.tolist()
+
+
+def checked_names(names: Iterable[str] | None, role: str) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise ValueError(f"{role} must be text, not {listed!r}")
+    return listed
+
+
+def check_count(value: Any, name: str, low: int, high: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+
+
+def _check_lengths(inputs: int, outputs: int) -> None:
+    if inputs != outputs:
+        raise ValueError(
+            f"u has {inputs} samples, but y has {outputs}: their lengths must be equal"
+        )
+
+
+def _ordered(signals: Signals, role: str, names: tuple[str, ...], named: bool) -> Floats:
+    values = signals.values
+    if signals.names and set(signals.names) == set(names):
+        return values.take([signals.names.index(name) for name in names], axis=1)
+    if signals.names and named and not signals.flat:
+        raise ValueError(f"{role} has the columns {list(signals.names)}, not {list(names)}")
+    if signals.flat and not len(values):
+        return np.zeros((0, len(names)))
+    if values.shape[1] != len(names):
+        shape = (len(values),) if signals.flat else values.shape
+        raise ValueError(
+            f"{role} has shape {shape}, but the model needs {len(names)} columns: {list(names)}"
+        )
+    return values

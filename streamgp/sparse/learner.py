@@ -1,0 +1,132 @@
+"""The block path: one output's sparse Gaussian process, learning a block of samples at a time."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats
+from streamgp.linalg.cholesky import factorise, whiten
+from streamgp.linalg.shifted import ShiftedMatrix
+from streamgp.records.taps import complete_rows
+from streamgp.sparse.active import ActiveSet
+from streamgp.sparse.posterior import Posterior
+from streamgp.sparse.structure import Structure
+
+_HYSTERESIS = 4.0  # a newcomer must carry this many times the energy of the window it displaces
+_MOST_SWAPS = 4  # a block
+
+
+@dataclass(eq=False)
+class Learner:
+    """The active set, and the Gram matrix of [target, features] over every row so far.
+
+    The prior is added only when the matrix is factorised. So forgetting, which shrinks the
+    matrix, leads back to the prior, and the matrices of two learners can be added.
+    """
+
+    structure: Structure
+    active: ActiveSet
+    gram: Floats  # (1 + D, 1 + D), upper triangle
+    rows: float = 0.0  # how many rows it holds, after forgetting
+    stated_noise: float = 0.0  # if not zero, used in the bands instead of the residuals' variance
+
+    @classmethod
+    def start(cls, structure: Structure, active: ActiveSet | None = None) -> "Learner":
+        """A learner that has seen nothing, with a copy of the given windows or with none."""
+        active = active or ActiveSet.empty(len(structure.projection), 0)
+        size = 1 + len(structure.linear) + active.size * structure.depth
+        return cls(structure, active.copy(structure.capacity), np.zeros((size, size)))
+
+    def copy(self) -> "Learner":
+        return replace(
+            self, active=self.active.copy(self.structure.capacity), gram=self.gram.copy()
+        )
+
+    @property
+    def n_features(self) -> int:
+        return len(self.gram) - 1
+
+    def encode(self, record: Floats, first: int, time: int) -> tuple[ShiftedMatrix, Flags]:
+        """Admit the novel windows of record[first:], whose first sample is number `time`.
+
+        Returns the design matrix, which starts H - 1 rows early, and which rows are complete.
+        """
+        structure, active, lead = self.structure, self.active, self.structure.depth - 1
+        points = structure.points(record, first - lead)
+        for swaps in range(_MOST_SWAPS + 1):
+            earlier = active.encode(points[:lead])[0]
+            phi, novelty = active.extend(
+                points[lead:], structure.threshold, time, structure.capacity
+            )
+            self._make_room_for_features()
+            if swaps == _MOST_SWAPS or not self._displace(points[lead:], phi, novelty, time):
+                break
+        both = np.zeros((len(points), active.size))
+        both[:lead, : earlier.shape[1]], both[lead:] = earlier, phi
+        complete = complete_rows(record, structure.reads)[first - lead :]
+        complete[:lead] = False
+        return structure.design(record, both), complete
+
+    def absorb(self, design: ShiftedMatrix, used: Flags) -> None:
+        """Learn the used rows of a design matrix."""
+        design.add_gram(used, self.gram)
+        self.rows += float(np.count_nonzero(used))
+
+    def forget(self, factor: float) -> None:
+        """Scale down everything learned so far."""
+        self.gram *= factor
+        self.rows *= factor
+
+    def move(self, posterior: Posterior, shift: Floats) -> None:
+        """Shift R · weights, as if the targets had been different. Later rows dilute the shift."""
+        self.gram[0, 1:] += shift @ posterior.factor
+        self.gram[0, 0] += 2 * shift @ (posterior.rotated + shift)
+
+    def evict(self, index: int) -> None:
+        """Remove a window: rotate its own direction to last place and delete those features."""
+        fixed = 1 + len(self.structure.linear)
+        rotation = self.active.remove(index)
+        gram = np.triu(self.gram) + np.triu(self.gram, 1).T
+        for _ in range(2):  # rows, then columns
+            rotated = rotation.T @ gram[fixed:].reshape(len(rotation), -1)
+            gram = np.concatenate([gram[:fixed], rotated.reshape(-1, gram.shape[1])]).T
+        self.gram = np.ascontiguousarray(gram)
+
+    def posterior(self) -> Posterior:
+        """Factorise the information matrix."""
+        factor = factorise(self.gram[1:, 1:], self.structure.ridge(self.active.size))
+        rotated = whiten(factor, self.gram[0, 1:])
+        misfit = max(float(self.gram[0, 0] - rotated @ rotated), 0.0)
+        active = self.active.copy(self.active.size)
+        return Posterior(
+            self.structure, active, factor, rotated, misfit, self.rows, self.stated_noise
+        )
+
+    def _make_room_for_features(self) -> None:
+        size = 1 + len(self.structure.linear) + self.active.size * self.structure.depth
+        if size > len(self.gram):
+            self.gram = np.pad(self.gram, (0, size - len(self.gram)))
+
+    def _displace(self, points: Floats, phi: Floats, novelty: Floats, time: int) -> bool:
+        """Swap the most novel window that was turned away for the least useful one, if it pays.
+
+        A window's use is Σ_t (q · φ(t))², with q the direction that only it spans. The
+        newcomer has to beat the whole past with this block alone, which stops churn.
+        """
+        active, newcomer = self.active, int(novelty.argmax())
+        if not active.size or novelty[newcomer] <= self.structure.threshold:
+            return False
+        lag_zero = slice(1 + len(self.structure.linear), None, self.structure.depth)
+        past = self.gram[lag_zero, lag_zero]
+        energy = np.triu(past) + np.triu(past, 1).T + phi.T @ phi
+        directions = whiten(active.upper, np.eye(active.size))
+        use = ((directions @ energy) * directions).sum(axis=1) / (directions**2).sum(axis=1)
+        if novelty.sum() <= _HYSTERESIS * use.min():
+            return False
+        distances = ((points - points[newcomer]) ** 2).sum(axis=1)
+        unexplained = np.exp(-distances) - phi @ phi[newcomer]
+        if np.nansum(unexplained**2) / novelty[newcomer] <= _HYSTERESIS * use.min():
+            return False
+        self.evict(int(use.argmin()))
+        active.extend(points[newcomer, None], 0.0, time + newcomer, active.size + 1)
+        return True

@@ -1,0 +1,244 @@
+"""The one-sample path: posteriors that Givens rotations keep current between block boundaries.
+
+A live view starts from the learners' last block and takes in the samples since. It never writes
+to the learners, so asking for a prediction cannot change what is learned.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.compiled import Floats, Ints, kernel
+from streamgp.linalg.cholesky import add_row, dot, whiten_in_place
+from streamgp.records.taps import tap_values_at
+from streamgp.sparse.active import ActiveSet, admit, encode
+from streamgp.sparse.posterior import Posterior, noise_variance
+from streamgp.sparse.prediction import Predictor
+
+WILD = 10.0  # an error of this many standard deviations may be an outlier
+WILD_SHARE = 0.1  # if it is also this large, in units of the output's own spread
+
+# Entries of State.numbers.
+_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE = range(8)
+# Entries of State.counts.
+_OUTPUTS, _LINEAR, _WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _GATES = range(7)
+# Rows of State.vectors.
+(
+    _ROTATED,
+    _LAST_ROW,
+    _ROW,
+    _SOLVED,
+    _PHI,
+    _TAPS,
+    _POINT,
+    _INPUTS,
+    _LAST_NOVELTY,
+    _NOVELTY,
+    _PRIOR,
+) = range(11)
+
+
+class State(NamedTuple):
+    """One output's view. Few, packed arrays, because each one costs time at every call."""
+
+    given: Floats  # (n, S): the stream's buffer, read only
+    records: Floats  # (2, n, S): as trusted, with NaN; and with gaps filled. Outputs share them.
+    taps: Ints  # (1 + L + K, 3): target, linear and window
+    reads: Ints  # (k, 2)
+    scaling: Floats
+    projection: Floats
+    centres: Floats
+    window_factor: Floats
+    factor: Floats  # R, with room to grow
+    vectors: Floats
+    numbers: Floats
+    counts: Ints
+    depth: int
+
+
+class Live:
+    """All outputs, from the posteriors at a block boundary to the newest sample in `given`."""
+
+    def __init__(self, start: Predictor, given: Floats, history: Floats, gates: int) -> None:
+        """given[: len(history)] precedes the boundary.
+
+        Up to `gates` wild outputs are treated as gaps, until the block path judges them.
+        """
+        self._start, self._done = start, len(history)
+        self._records = np.empty((2, *given.shape))
+        self._records[0, : self._done], self._records[1, : self._done] = (
+            given[: self._done],
+            history,
+        )
+        self._states = [self._state(posterior, given, gates) for posterior in start.posteriors]
+        self._predictor: Predictor | None = start
+
+    def _state(self, posterior: Posterior, given: Floats, gates: int) -> State:
+        structure, first = posterior.structure, self._done
+        active, size = posterior.active.copy(structure.capacity), len(posterior.rotated)
+        room = len(structure.linear) + structure.capacity * structure.depth
+        factor = np.zeros((room, room))
+        factor[:size, :size] = posterior.factor
+        grown = np.arange(size, room)
+        factor[grown, grown] = np.sqrt(structure.ridge(structure.capacity)[size:])
+        taps = np.concatenate([structure.target, structure.linear, structure.window])
+        width = max(room, len(taps), given.shape[1], structure.depth, len(structure.projection))
+        vectors = np.zeros((_PRIOR + 1, width + 1))
+        filled = self._records[1, :first]
+        phi, novelty = active.encode(structure.points(filled, first - structure.depth))
+        vectors[_ROTATED, :size], vectors[_PRIOR, : structure.depth] = (
+            posterior.rotated,
+            structure.lag_prior,
+        )
+        vectors[_LAST_ROW, len(structure.linear) : size] = phi[::-1].T.ravel()
+        vectors[_LAST_NOVELTY, : structure.depth] = novelty[::-1]
+        last_gap = np.flatnonzero(np.isnan(given[:first]).any(axis=1)).max(initial=-1)
+        noise = structure.noise, structure.least_noise, posterior.stated_noise
+        numbers = *noise, structure.threshold, posterior.misfit, posterior.rows, 0.0, 0.0
+        sizes = len(self._start.posteriors), len(structure.linear), active.size
+        counts = *sizes, -1, last_gap, structure.memory, gates
+        return State(
+            *(given, self._records, taps, structure.reads, structure.scaling),
+            *(structure.projection, active.centres, active.factor, factor, vectors),
+            *(np.array(numbers), np.array(counts), structure.depth),
+        )
+
+    def predict(self, stop: int) -> list[tuple[float, float]]:
+        """Each output's mean and variance at row `stop`, whose inputs stand in the buffer."""
+        if len(self._states) == 1:  # one call, for speed
+            done, self._done = self._done, stop
+            if stop > done:
+                self._predictor = None
+            return [_advance(self._states[0], done, stop, True)]
+        self._catch_up(stop)
+        return [_advance(state, stop, stop, True) for state in self._states]
+
+    def snapshot(self, stop: int) -> tuple[Predictor, Floats, Floats]:
+        """The posteriors after given[:stop], and those rows as trusted and with gaps filled."""
+        self._catch_up(stop)
+        if self._predictor is None:
+            pairs = zip(self._start.posteriors, self._states, strict=True)
+            self._predictor = Predictor([_posterior(*pair) for pair in pairs])
+        return self._predictor, self._records[0, :stop], self._records[1, :stop]
+
+    def _catch_up(self, stop: int) -> None:
+        for t in range(self._done, stop):
+            for state in self._states:
+                _advance(state, t, t + 1, False)
+            self._done, self._predictor = t + 1, None
+
+
+def _posterior(start: Posterior, state: State) -> Posterior:
+    windows = int(state.counts[_WINDOWS])
+    size = len(start.structure.linear) + windows * state.depth
+    origins = np.zeros(len(state.window_factor), dtype=np.int64)
+    active = ActiveSet(state.centres, state.window_factor, origins, windows).copy(windows)
+    factor, rotated = state.factor[:size, :size].copy(), state.vectors[_ROTATED, :size].copy()
+    misfit, rows = state.numbers[[_MISFIT, _ROWS]].tolist()
+    return Posterior(start.structure, active, factor, rotated, misfit, rows, start.stated_noise)
+
+
+@kernel
+def _advance(state: State, start: int, stop: int, predict: bool) -> tuple[float, float]:
+    """Learn rows start .. stop - 1, then predict row `stop` if asked."""
+    for t in range(start, stop + predict):
+        _prepare(state, t)
+        if t < stop:
+            _learn(state, t)
+    return state.numbers[_MEAN], state.numbers[_VARIANCE]
+
+
+@kernel
+def _prepare(state: State, t: int) -> None:
+    """Build the feature row at t and predict from it, unless that was just done."""
+    counts, numbers, vectors, filled = state.counts, state.numbers, state.vectors, state.records[1]
+    same = counts[_PREPARED] == t
+    for signal in range(counts[_OUTPUTS], filled.shape[1]):
+        value = state.given[t, signal]
+        filled[t, signal] = filled[t - 1, signal] if np.isnan(value) else value
+        same &= vectors[_INPUTS, signal] == filled[t, signal]
+        vectors[_INPUTS, signal] = filled[t, signal]
+    if same:
+        return
+    counts[_PREPARED] = t
+    linear, windows, depth = counts[_LINEAR], counts[_WINDOWS], state.depth
+    size, dimensions = linear + windows * depth, state.projection.shape[0]
+    taps, row, phi, novelty = vectors[_TAPS], vectors[_ROW], vectors[_PHI], vectors[_NOVELTY]
+    tap_values_at(filled, t, state.taps[1:], state.scaling, taps)
+    for d in range(dimensions):
+        vectors[_POINT, d] = dot(state.projection[d], taps[linear:])
+    novelty[0] = 0.0
+    if dimensions:
+        point = vectors[_POINT, :dimensions]
+        novelty[0] = encode(point, state.centres, state.window_factor, phi[:windows])
+    for h in range(1, depth):
+        novelty[h] = vectors[_LAST_NOVELTY, h - 1]
+    for f in range(size):  # the shift register
+        row[f + 1] = vectors[_LAST_ROW, f]
+    for f in range(linear):
+        row[f] = taps[f]
+    for m in range(windows):
+        row[linear + m * depth] = phi[m]
+
+    solved = vectors[_SOLVED, :size]
+    for f in range(size):
+        solved[f] = row[f]
+    whiten_in_place(state.factor, solved)
+    noise = noise_variance(
+        numbers[_NOISE], numbers[_LEAST], numbers[_STATED], numbers[_MISFIT], numbers[_ROWS]
+    )
+    variance = noise * (1.0 + dot(solved, solved))
+    for h in range(depth):
+        variance += vectors[_PRIOR, h] * max(novelty[h] - numbers[_THRESHOLD], 0.0)
+    output = state.taps[0, 0]
+    base = filled[t - 1, output] if state.taps[0, 2] else state.scaling[0, output]
+    numbers[_MEAN] = base + dot(solved, vectors[_ROTATED]) / state.scaling[1, output]
+    numbers[_VARIANCE] = variance / state.scaling[1, output] ** 2
+
+
+@kernel
+def _learn(state: State, t: int) -> None:
+    """Take in the prepared row t: fill or gate its output, admit its window, rotate it in."""
+    counts, numbers, vectors = state.counts, state.numbers, state.vectors
+    trusted, filled, output = state.records[0], state.records[1], state.taps[0, 0]
+    for signal in range(trusted.shape[1]):
+        if signal >= output:  # the earlier outputs have had their turn
+            trusted[t, signal] = state.given[t, signal]
+        if np.isnan(trusted[t, signal]):
+            counts[_LAST_GAP] = t
+    near_gap = t - counts[_LAST_GAP] <= counts[_MEMORY]
+    complete = True
+    if near_gap:
+        for k in range(state.reads.shape[0]):
+            complete &= not np.isnan(trusted[t - state.reads[k, 1], state.reads[k, 0]])
+    error = abs(trusted[t, output] - numbers[_MEAN])
+    wild = error**2 > WILD**2 * numbers[_VARIANCE] and error * state.scaling[1, output] > WILD_SHARE
+    if wild and complete and counts[_GATES] > 0:
+        counts[_GATES] -= 1
+        trusted[t, output], complete, counts[_LAST_GAP] = np.nan, False, t
+    if output + 1 < counts[_OUTPUTS]:
+        counts[_LAST_GAP] = t  # a later output may yet be gated
+    guess = numbers[_MEAN] if abs(numbers[_MEAN]) < 1e100 else state.scaling[0, output]
+    filled[t, output] = guess if np.isnan(trusted[t, output]) else trusted[t, output]
+
+    linear, windows, depth = counts[_LINEAR], counts[_WINDOWS], state.depth
+    size, row, novelty = linear + windows * depth, vectors[_ROW], vectors[_NOVELTY]
+    if novelty[0] > numbers[_THRESHOLD] and windows < state.window_factor.shape[0]:
+        taps = vectors[_TAPS, : state.projection.shape[1]]
+        tap_values_at(trusted, t, state.taps[1 + linear :], state.scaling, taps)
+        window_complete = not np.isnan(dot(taps, taps))
+        point, phi = vectors[_POINT, : state.projection.shape[0]], vectors[_PHI, : windows + 1]
+        if window_complete and admit(point, novelty[0], state.centres, state.window_factor, phi):
+            row[size], novelty[0] = phi[windows], 0.0
+            counts[_WINDOWS], size = windows + 1, size + depth
+    for h in range(depth):
+        vectors[_LAST_NOVELTY, h] = novelty[h]
+    for f in range(size):
+        vectors[_LAST_ROW, f] = row[f]
+    if complete:
+        tap_values_at(trusted, t, state.taps[:1], state.scaling, vectors[_TAPS])
+        left = add_row(state.factor, vectors[_ROTATED], row[:size], vectors[_TAPS, 0])
+        numbers[_MISFIT] += left**2
+        numbers[_ROWS] += 1.0
+    for f in range(size + 1):
+        row[f] = 0.0

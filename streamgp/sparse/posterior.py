@@ -1,0 +1,61 @@
+"""One output's posterior at one moment: weights, their uncertainty, and the evidence."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Floats, kernel
+from streamgp.linalg.cholesky import solve
+from streamgp.sparse.active import ActiveSet
+from streamgp.sparse.mean import MeanFunction
+from streamgp.sparse.structure import Structure
+
+_PRIOR_ROWS = 2.0  # the prior noise level counts as this many rows
+
+
+@kernel
+def noise_variance(prior: float, least: float, stated: float, misfit: float, rows: float) -> float:
+    """The stated noise variance, or if that is zero, what the residuals show."""
+    return max(stated or (misfit + _PRIOR_ROWS * prior) / (rows + _PRIOR_ROWS), least)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """w ~ N(R⁻¹ rotated, noise · (RᵀR)⁻¹), with RᵀR = XᵀX + diag(ridge)."""
+
+    structure: Structure
+    active: ActiveSet
+    factor: Floats  # R (D, D)
+    rotated: Floats  # (D,): R⁻ᵀ Xᵀ y
+    misfit: float  # |y - X w|² + Σ ridge w²
+    rows: float
+    stated_noise: float = 0.0
+
+    @cached_property
+    def weights(self) -> Floats:
+        return solve(self.factor, self.rotated)
+
+    @cached_property
+    def mean(self) -> MeanFunction:
+        return MeanFunction.of(self.structure, self.active, self.weights)
+
+    @cached_property
+    def noise(self) -> float:
+        """The noise variance, in standardised units."""
+        levels = self.structure.noise, self.structure.least_noise, self.stated_noise
+        return noise_variance(*levels, self.misfit, self.rows)
+
+    @property
+    def residual_noise(self) -> float:
+        """The noise variance over all the rows, whatever is stated."""
+        structure = self.structure
+        return noise_variance(structure.noise, structure.least_noise, 0.0, self.misfit, self.rows)
+
+    @property
+    def cost(self) -> float:
+        """J, the negative log marginal likelihood of the rows, in the output's own units."""
+        ridge = self.structure.ridge(self.active.size)
+        occam = np.log(np.diag(self.factor)).sum() - 0.5 * np.log(ridge).sum()
+        spread = 0.5 * np.log(2 * np.pi * self.noise) + np.log(self.structure.scale)
+        return float(0.5 * self.misfit / self.noise + occam + self.rows * spread)

@@ -1,0 +1,116 @@
+"""Run the mean predictors of all outputs along a record, feeding predictions into its gaps.
+
+One kernel serves every kind of prediction. With all outputs measured it predicts one step
+ahead; with none it is a free run.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.compiled import Floats, Ints, kernel, summing_kernel
+from streamgp.kernels.gaussian import gaussian_row
+from streamgp.sparse.mean import MeanFunction
+
+
+class Simulator(NamedTuple):
+    """The outputs' mean functions, padded to common shapes and stacked along the first axis."""
+
+    sizes: Ints  # (q, 5): the output's column, P, r, M and H
+    reads: Ints  # (q, P, 2)
+    affine: Floats  # (q, 2 + r, P): offsets, linear, projection
+    biases: Floats  # (q,)
+    centres: Floats  # (q, r, M)
+    heights: Floats  # (q, M, H)
+    memory: int
+
+    @classmethod
+    def of(cls, means: Sequence[MeanFunction]) -> "Simulator":
+        return cls(
+            np.array([(m.output, len(m.reads), *m.centres.shape, len(m.heights)) for m in means]),
+            _stack([m.reads for m in means]),
+            _stack([np.vstack([m.offsets, m.linear, m.projection]) for m in means]),
+            np.array([m.bias for m in means]),
+            _stack([m.centres for m in means]),
+            _stack([m.heights.T for m in means]),
+            max(m.memory for m in means),
+        )
+
+    def run(self, record: Floats, first: int, shocks: Floats | None = None) -> Floats:
+        """Predictions (n - first, q) for record[first:], whose gaps are filled in place.
+
+        record[:first] has no gaps and covers the memory. A missing output becomes its
+        prediction plus shocks[t - first]; a missing input holds its last value.
+        """
+        out = np.zeros((len(record) - first, len(self.sizes))) if shocks is None else shocks.copy()
+        _run(self, record, out)
+        return out
+
+    def ahead(self, filled: Floats, first: int, horizon: int) -> Floats:
+        """Predictions (n - first, q) of a record without gaps, from outputs `horizon` back."""
+        out = np.zeros((len(filled) - first, len(self.sizes)))
+        _ahead(self, filled, horizon, out)
+        return out
+
+
+def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    shape = np.max([array.shape for array in arrays], axis=0)
+    stacked = np.zeros((len(arrays), *shape), dtype=arrays[0].dtype)
+    for layer, array in zip(stacked, arrays, strict=True):
+        layer[: array.shape[0], : array.shape[1]] = array
+    return stacked
+
+
+@summing_kernel
+def _run(model: Simulator, record: Floats, out: Floats) -> None:
+    """Add the predictions for the last len(out) times to out."""
+    n, outputs = record.shape[0], out.shape[1]
+    first, depth = n - out.shape[0], model.heights.shape[2]
+    values, sums = np.empty(model.reads.shape[1]), np.empty(model.affine.shape[1] - 1)
+    kernels = np.empty(model.centres.shape[2])
+    # due[o, i] gathers what the f_h of earlier windows add to time first - depth + 1 + i.
+    due = np.zeros((outputs, out.shape[0] + 2 * depth))
+    for t in range(first - depth + 1, n):
+        for signal in range(model.sizes[-1, 0] + 1, record.shape[1]):
+            if np.isnan(record[t, signal]):
+                record[t, signal] = record[t - 1, signal]
+        for o in range(outputs):
+            column, count, dimensions, windows, lags = model.sizes[o]
+            if t <= first - lags:
+                continue
+            for k in range(count):
+                at = max(t - model.reads[o, k, 1], 0)  # before `first`, only z is needed
+                values[k] = record[at, model.reads[o, k, 0]] - model.affine[o, 0, k]
+            for d in range(dimensions + 1):
+                total = 0.0
+                for k in range(count):
+                    total += model.affine[o, d + 1, k] * values[k]
+                sums[d] = total
+            ahead = due[o, t - first + depth - 1 :]
+            gaussian_row(sums[1 : dimensions + 1], model.centres[o], kernels[:windows])
+            for m in range(windows):
+                for h in range(lags):
+                    ahead[h] += model.heights[o, m, h] * kernels[m]
+            if t >= first:
+                out[t - first, o] += model.biases[o] + sums[0] + ahead[0]
+                if np.isnan(record[t, column]):
+                    record[t, column] = out[t - first, o]
+
+
+@kernel
+def _ahead(model: Simulator, filled: Floats, horizon: int, out: Floats) -> None:
+    outputs, memory = out.shape[1], max(model.memory, model.heights.shape[2])
+    first = filled.shape[0] - out.shape[0]
+    # The first free run gives every time up to the horizon; each later one gives its last.
+    for origin in range(max(out.shape[0] - horizon, 0) + 1):
+        steps = min(horizon, out.shape[0])
+        piece = filled[first + origin - memory : first + origin + steps].copy()
+        path = np.zeros((steps, outputs))
+        for t in range(steps):
+            for o in range(outputs):
+                piece[memory + t, o] = np.nan
+        _run(model, piece, path)
+        for t in range(steps - 1 if origin else 0, steps):
+            for o in range(outputs):
+                out[origin + t, o] = path[t, o]

@@ -1,0 +1,135 @@
+"""The model file: a NumPy .npz archive with a JSON tree and the arrays that it points to."""
+
+import io
+import json
+import os
+import secrets
+import zipfile
+import zlib
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streamgp.options import Isotropic, Options
+from streamgp.records.columns import Columns
+from streamgp.sparse.active import ActiveSet
+from streamgp.sparse.learner import Learner
+from streamgp.sparse.posterior import Posterior
+from streamgp.sparse.prediction import Predictor
+from streamgp.sparse.structure import Structure
+from streamgp.sparse.team import Team
+from streamgp.tuning.design import Design
+from streamgp.tuning.monitor import Monitor
+from streamgp.tuning.refit import Choice
+from streamgp.tuning.search import Lead
+from streamgp.tuning.stream import Stream
+from streamgp.tuning.stretches import KeptStretches, Stretch
+from streamgp.tuning.supervisor import Refit, Supervisor
+from streamgp.tuning.trial import Trial
+
+FORMAT, VERSION = "streamgp model", 1
+
+# Only these can be built from a file. Their names and fields are the format: a change to one
+# needs a new VERSION and a migration of the tree in `read`.
+CLASSES = {
+    each.__name__: each
+    for each in (
+        *(
+            ActiveSet,
+            Choice,
+            Columns,
+            Design,
+            Isotropic,
+            KeptStretches,
+            Lead,
+            Learner,
+            Monitor,
+            Options,
+        ),
+        *(Posterior, Predictor, Refit, Stream, Stretch, Structure, Supervisor, Team, Trial),
+    )
+}
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError),
+    *(ValueError, KeyError, IndexError, TypeError, AttributeError, SyntaxError),
+)
+
+
+def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+    """Write to a new file beside `path`, then rename it: the old file survives any failure."""
+    arrays: list[np.ndarray] = []
+    tree = {"format": FORMAT, "version": VERSION, "content": _encode(content, arrays)}
+    members = {f"array{index}": array for index, array in enumerate(arrays)}
+    target = Path(path).resolve()
+    scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with open(scratch, "xb") as file:
+            header = np.frombuffer(json.dumps(tree).encode(), dtype=np.uint8)
+            np.savez(file, allow_pickle=False, tree=header, **members)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(scratch, target)
+    except OSError as error:
+        raise type(error)(
+            error.errno, f"cannot save the model: {error.strerror}", str(path)
+        ) from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                arrays = {name[:-4]: _array(archive, name) for name in archive.namelist()}
+            tree = json.loads(arrays["tree"].tobytes())
+            version = int(tree["version"])
+            if tree["format"] != FORMAT:
+                raise ValueError("another format")
+            if version <= VERSION:
+                return _decode(tree["content"], arrays)
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{path} is not a streamgp model, or it is damaged or cut short ({error})"
+            ) from None
+    raise ValueError(
+        f"{path} has format version {version}, and this streamgp reads up to {VERSION}: upgrade it"
+    )
+
+
+def _array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    # Reading the member whole verifies its checksum before anything in it is believed.
+    return np.lib.format.read_array(io.BytesIO(archive.read(name)), allow_pickle=False)
+
+
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": f"array{len(arrays) - 1}"}
+    if is_dataclass(value):
+        state = {each.name: _encode(getattr(value, each.name), arrays) for each in fields(value)}
+        return {"class": type(value).__name__, "fields": state}
+    if isinstance(value, dict):
+        return {"dict": [[key, _encode(item, arrays)] for key, item in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": [_encode(item, arrays) for item in value]}
+    if isinstance(value, list):
+        return [_encode(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, arrays) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return arrays[node["array"]]
+    if "tuple" in node:
+        return tuple(_decode(node["tuple"], arrays))
+    if "dict" in node:
+        return {key: _decode(item, arrays) for key, item in node["dict"]}
+    return CLASSES[node["class"]](**{k: _decode(v, arrays) for k, v in node["fields"].items()})

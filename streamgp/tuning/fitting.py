@@ -1,0 +1,201 @@
+"""Fit one design to a sample of kept stretches, and count the work that it takes."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats
+from streamgp.linalg.shifted import ShiftedMatrix
+from streamgp.records.taps import complete_rows, tap_array
+from streamgp.sparse.active import SMALLEST_THRESHOLD, ActiveSet
+from streamgp.sparse.mean import MeanFunction
+from streamgp.sparse.simulation import Simulator
+from streamgp.sparse.structure import Structure
+from streamgp.tuning import evidence
+from streamgp.tuning.design import NONLINEAR, Design, group_of
+from streamgp.tuning.evidence import Evidence, Prior
+from streamgp.tuning.sample import Sample
+
+import os
+
+SIM = float(os.environ.get("SIM", 0.3))
+MOST_WINDOWS = 200
+_PIVOT_POINTS = 384
+_UNRESOLVED = 0.05  # the variance that the active set may leave out, relative to the noise
+_NOISE_FLOOR = 1e-12  # relative to the target's mean square: what a Gram matrix can resolve
+_FEWEST_ROWS_TO_TUNE = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A design with tuned hyperparameters, and what was computed on the way."""
+
+    design: Design
+    structure: Structure
+    active: ActiveSet
+    points: Floats  # (n, r)
+    matrix: ShiftedMatrix
+    used: Flags
+    gram: Floats
+    evidence: Evidence
+    free_run: float  # RMS error of a free run along the sample, standardised
+    complexity: float  # the charge for each row for what was fitted
+
+    @property
+    def cost(self) -> float:
+        """About the log of the error to expect, half one step ahead and half free run."""
+        one_step = 0.5 * np.log(self.evidence.level)
+        return float((1 - SIM) * one_step + SIM * np.log(self.free_run) + self.complexity)
+
+    @cached_property
+    def rows(self) -> int:
+        return int(np.count_nonzero(self.used))
+
+    @property
+    def n_features(self) -> int:
+        return len(self.gram) - 1
+
+    @cached_property
+    def residual(self) -> Floats:
+        """(n,), zero on the rows that are not used."""
+        return self.matrix.times(np.append(1.0, -self.evidence.weights)) * self.used
+
+
+@dataclass(eq=False)
+class Fitter:
+    """Fits designs of one output to a sample.
+
+    `work` estimates the microseconds spent, from the sizes alone. The search stops by it, and
+    not by a clock, so that its result is the same on every run.
+    """
+
+    sample: Sample
+    budget: int
+    noise_floor: float = 0.0  # standardised variance
+    share: float = 1.0  # the sample's part of the rows that the model will learn from
+    work: float = 0.0
+    costs: dict[int, float] = field(default_factory=dict)  # the lowest J for each p
+
+    def fit(self, design: Design, rounds: int = 1) -> Fit | None:
+        """Tune noise and amplitudes; None if the design does not suit the sample or budget."""
+        sample, room = self.sample, (self.budget - len(design.linear)) // design.depth
+        if len(sample) <= max(sample.reach, design.memory) or room < (3 if design.window else 0):
+            return None
+        structure = self._outline(design)
+        used = complete_rows(sample.record, structure.reads) & sample.scored
+        rows = int(np.count_nonzero(used))
+        if rows < 1 + 4 * len(design.window):
+            return None
+        directions, points = design.directions, np.zeros((len(used), 0))
+        active, threshold = ActiveSet.empty(0, 0), 1.0
+        if design.window:
+            z = directions @ sample.values(design.window)
+            spread = z[:, used].std(axis=1)
+            if not (spread > 1e-12 * np.abs(directions).max(axis=1)).all():
+                return None
+            directions = directions / spread[:, None]
+            points = np.ascontiguousarray(z.T / (spread * design.widths))
+            room = min(room, MOST_WINDOWS)
+            active, threshold = self._cover(design, points, used, min(room, 4 + rows // 2))
+        matrix = structure.design(sample.record, active.encode(points)[0])
+        gram = np.zeros((len(matrix.channel),) * 2)
+        matrix.add_gram(used, gram)
+
+        names, prior = _prior(design, active.size)
+        power = max(gram[0, 0] / rows, 1e-12)
+        floor = max(_NOISE_FLOOR * power, self.noise_floor)
+        rounds = rounds if rows >= _FEWEST_ROWS_TO_TUNE else 0
+        noise = max(design.noise or 0.01 * power, floor)
+        found = evidence.maximise(gram, rows, prior, noise, floor, rounds)
+        self.work += _work(len(used), matrix, design, active.size, rounds)
+
+        cost = found.cost + rows * np.log(structure.scale)
+        self.costs[design.p] = float(min(cost, self.costs.get(design.p, np.inf)))
+
+        values = zip(found.prior.amplitude.tolist(), found.prior.decay.tolist(), strict=True)
+        priors = design.priors | dict(zip(names, values, strict=True))
+        design = replace(design, directions=directions, priors=priors, noise=found.noise)
+        variances, count = found.prior.variances, len(design.linear)
+        tuned = replace(
+            structure,
+            projection=directions / design.widths[:, None],
+            linear_prior=variances[:count],
+            lag_prior=variances[count : count + design.depth] if design.window else np.ones(1),
+            noise=found.noise,
+            least_noise=floor,
+            threshold=threshold,
+            capacity=min(room, active.size * 3 // 2 + 4) if design.window else 0,
+        )
+        occam = found.cost - 0.5 * rows * (1 + np.log(2 * np.pi * found.level))
+        free = np.count_nonzero(directions) + len(names) * 0.5
+        charge = occam + 0.4 * np.log(rows) * free + 0.3 * count
+        # The model will learn from more rows than it is tuned on, and can afford more detail.
+        complexity = max(charge * self.share + 0.5 * free * (1 - self.share), 0.0) / rows
+        free_run = max(self._free_run(tuned, active, found.weights, used), np.sqrt(found.level))
+        return Fit(design, tuned, active, points, matrix, used, gram, found, free_run, complexity)
+
+    def _free_run(
+        self, structure: Structure, active: ActiveSet, weights: Floats, used: Flags
+    ) -> float:
+        sample, output = self.sample, structure.output
+        if not any(signal == output and lag for signal, lag in structure.reads.tolist()):
+            return 0.0
+        simulator = Simulator.of([MeanFunction.of(structure, active, weights)])
+        run = simulator.run(sample.free_run_record([output]), sample.reach)[:, 0]
+        rows = np.flatnonzero(used & sample.free)
+        errors = sample.errors(output, rows, run[rows - sample.reach])
+        self.work += 200 + len(sample) * (
+            0.04 + 0.002 * len(simulator.reads[0]) + 0.004 * active.size
+        )
+        return float(np.sqrt(errors @ errors / max(len(rows), 1)))
+
+    def _outline(self, design: Design) -> Structure:
+        """The design's taps, with placeholders for everything that is tuned."""
+        taps = tap_array([design.target]), tap_array(design.linear), tap_array(design.window)
+        priors = np.ones(len(design.linear)), np.ones(design.depth)
+        return Structure(self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0)
+
+    def _cover(
+        self, design: Design, points: Floats, used: Flags, room: int
+    ) -> tuple[ActiveSet, float]:
+        """Choose the active set among evenly spaced and outlying points; and its threshold."""
+        rows = np.flatnonzero(used)
+        if len(rows) > _PIVOT_POINTS * points.shape[1]:
+            seen = points[rows].T
+            distance = ((seen - seen.mean(axis=1, keepdims=True)) ** 2).sum(axis=0)
+            outer = np.sort(np.argpartition(distance, -_PIVOT_POINTS // 4)[-_PIVOT_POINTS // 4 :])
+            even = np.arange(0, len(rows), 1 + len(rows) // (_PIVOT_POINTS * len(seen)))
+            rows = rows[np.concatenate([seen.argmin(axis=1), seen.argmax(axis=1), outer, even])]
+        amplitude, decay = design.priors.get(NONLINEAR, _first_prior(design))
+        total = amplitude * np.exp(-decay * np.arange(design.depth)).sum()
+        wanted = float(np.clip(_UNRESOLVED * design.noise / total, 10 * SMALLEST_THRESHOLD, 1e-2))
+        active, left = ActiveSet.covering(points[rows], self.sample.times[rows], wanted, room)
+        return active, max(left, wanted)
+
+
+def _first_prior(design: Design) -> tuple[float, float]:
+    """The nonlinearity starts out able to explain all that is left, and more."""
+    return 30.0 * design.noise or 1.0, 0.1
+
+
+def _prior(design: Design, windows: int) -> tuple[list[str], Prior]:
+    firsts: dict[str, tuple[int, int]] = {}
+    places = []
+    for tap in design.linear:
+        group, first = firsts.setdefault(group_of(tap), (len(firsts), len(places)))
+        places.append((group, len(places) - first))
+    names = list(firsts)
+    values = [design.priors.get(name, (1.0, 0.1)) for name in names]
+    if design.window:
+        places += [(len(names), h) for h in range(design.depth)] * windows
+        names.append(NONLINEAR)
+        values.append(design.priors.get(NONLINEAR, _first_prior(design)))
+    return names, Prior(*np.array(places).T, *np.array(values).T)
+
+
+def _work(n: int, matrix: ShiftedMatrix, design: Design, windows: int, rounds: int) -> float:
+    size, channels = len(matrix.channel), matrix.channels.shape[1]
+    per_row = 0.03 + 0.001 * len(design.window) + 0.012 * windows + 5e-5 * channels * size
+    algebra = (30 + 2.5e-3 * size**2 + 1e-5 * size**3) * (1 + 2 * rounds)
+    return 250 + n * per_row + algebra

@@ -1,0 +1,192 @@
+"""The steps of the structure search: each yields designs that differ a little from a fit."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.linalg.cholesky import inverse_diagonal
+from streamgp.records.taps import CONSTANT, Tap
+from streamgp.tuning.design import NONLINEAR, Design
+from streamgp.tuning.fitting import Fit, Fitter
+from streamgp.tuning.proposals import propose
+from streamgp.tuning.space import Space, lags_of
+
+FIRST_WIDTH = 2.0
+_MOST_DIRECTIONS = 5
+_WIDTHS = (0.15, 12.0)
+_MOST_WINDOW_TAPS = 96
+_MOST_LAGS = 64  # of one signal in the linear part
+_DEEPEST = 32
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the moves need to know."""
+
+    fitter: Fitter
+    space: Space
+    peaks: list[tuple[int, int]]  # (signal, lag) that the lag tracker points to
+
+    def pool(self, design: Design) -> set[Tap]:
+        """Taps from which a new direction may be made."""
+        space, used = self.space, lags_of(design.linear)
+        count = int(np.clip(24 // max(len(space.lags), 1), 2, 10))
+        pool = space.leading(space.lags, count)
+        for signal, lag in [*self.peaks, *((signal, lags[0] + 1) for signal, lags in used.items())]:
+            pool |= space.taps(signal, range(lag - 1, lag + 2))
+        return pool
+
+
+class Move(NamedTuple):
+    designs: Callable[[Context, Fit], Iterator[Design]]
+    rounds: int = 1  # of evidence updates
+    steps: int = 0  # of Levenberg-Marquardt
+
+
+def _grown(space: Space, taps: tuple[Tap, ...], signals: list[int], both_ways: bool) -> set[Tap]:
+    """Each run of the signals' lags made half as long again."""
+    grown = set(taps)
+    for signal, lags in lags_of(taps).items():
+        if signal in signals and len(lags) < _MOST_LAGS:
+            extra = (len(lags) + 1) // 2
+            for lag in lags:
+                grown |= space.taps(signal, range(lag - extra * both_ways, lag + extra + 1))
+    return grown
+
+
+def _deeper(design: Design) -> int:
+    return min(design.depth * 3 // 2 + 1, _DEEPEST) if design.window else 1
+
+
+def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
+    """More of every lag at once: noise at the output needs them all."""
+    design, space = fit.design, context.space
+    taps = _grown(space, design.linear, list(space.lags), False)
+    yield replace(design.with_linear(taps), depth=_deeper(design))
+
+
+def longer_linear(context: Context, fit: Fit) -> Iterator[Design]:
+    design, space = fit.design, context.space
+    outputs = [signal for signal in space.lags if signal < space.outputs]
+    yield design.with_linear(_grown(space, design.linear, space.inputs, True))
+    yield design.with_linear(
+        _grown(space, design.linear, outputs, True) | space.leading(outputs, 2)
+    )
+
+
+def other_depth(context: Context, fit: Fit) -> Iterator[Design]:
+    if fit.design.window:
+        yield replace(fit.design, depth=_deeper(fit.design))
+        yield replace(fit.design, depth=max(fit.design.depth * 2 // 3, 1))
+
+
+def tracked_lags(context: Context, fit: Fit) -> Iterator[Design]:
+    """Bring in the lags that the tracker points to, and signals that were left out."""
+    design, space = fit.design, context.space
+    for signal, lag in context.peaks:
+        if lag not in lags_of(design.linear).get(signal, ()):
+            yield design.with_linear({*design.linear} | space.taps(signal, range(lag - 3, lag + 5)))
+    yield design.with_linear({*design.linear} | space.leading({*space.lags} - design.signals, 3))
+
+
+def fewer_lags(context: Context, fit: Fit) -> Iterator[Design]:
+    """Drop the taps at either end of each signal's lags whose weights may well be zero."""
+    design, found, count = fit.design, fit.evidence, len(fit.design.linear)
+    context.fitter.work += 1e-5 * fit.n_features**3
+    errors = found.noise * inverse_diagonal(found.factor)[:count]
+    strength = dict(zip(design.linear, found.weights[:count] ** 2 / errors, strict=True))
+    for needed in (9.0, 2.0):
+        strong = lags_of(tap for tap in design.linear if strength[tap] > needed)
+        spans = [context.space.taps(s, range(lags[0], lags[-1] + 1)) for s, lags in strong.items()]
+        yield design.with_linear(set().union(*spans) & {*design.linear} | {CONSTANT})
+    by_signal = lags_of(design.linear)
+    if len(by_signal) > 2:
+        weakest = min(by_signal, key=lambda s: sum(v for t, v in strength.items() if t[0] == s))
+        yield design.with_linear({tap for tap in design.linear if tap[0] != weakest})
+    heads = [
+        context.space.taps(s, lags[: (2 * len(lags) + 2) // 3]) for s, lags in by_signal.items()
+    ]
+    yield design.with_linear(set().union(*heads, {CONSTANT}))
+
+
+def longer_window(context: Context, fit: Fit) -> Iterator[Design]:
+    design = fit.design
+    taps = _grown(context.space, design.window, list(context.space.lags), True)
+    room = {tap for tap in taps if _fits_window(context.space, tap, design.depth)}
+    if design.window and len(room) <= _MOST_WINDOW_TAPS:
+        yield design.with_window(room | {*design.window})
+
+
+def _fits_window(space: Space, tap: Tap, depth: int) -> bool:
+    return tap[1] + tap[2] + depth - 1 <= space.lags[tap[0]][1]
+
+
+def more_signals_in_window(context: Context, fit: Fit) -> Iterator[Design]:
+    design, space = fit.design, context.space
+    absent = design.signals - {tap[0] for tap in design.window}
+    if design.window and absent:
+        used = lags_of(design.linear)
+        added = [space.taps(signal, used[signal][:3]) for signal in absent]
+        yield design.with_window({*design.window}.union(*added))
+
+
+def shorter_window(context: Context, fit: Fit) -> Iterator[Design]:
+    """Drop the taps that hardly count in any direction."""
+    design = fit.design
+    if len(design.window) > len(design.widths):
+        sizes = np.abs(design.directions) * context.fitter.sample.values(design.window).std(axis=1)
+        shares = (sizes / sizes.max(axis=1, keepdims=True)).max(axis=0)
+        for least in (0.25, 0.06):
+            yield design.with_window(
+                {t for t, s in zip(design.window, shares, strict=True) if s > least}
+            )
+
+
+def other_widths(context: Context, fit: Fit) -> Iterator[Design]:
+    design = fit.design
+    for index in range(len(design.widths)):
+        for factor in (0.65, 1.6):
+            widths = design.widths.copy()
+            widths[index] *= factor
+            if _WIDTHS[0] <= widths[index] <= _WIDTHS[1]:
+                # A wider kernel needs a much larger amplitude to bend as far.
+                amplitude, decay = design.priors[NONLINEAR]
+                prior = amplitude * factor ** (3 / len(widths)), decay
+                yield replace(design, widths=widths, priors=design.priors | {NONLINEAR: prior})
+
+
+def new_direction(context: Context, fit: Fit) -> Iterator[Design]:
+    design = fit.design
+    if 0 < len(design.widths) < _MOST_DIRECTIONS:
+        proposals = propose(context.fitter, fit, context.pool(design))
+        for proposal in [p for p in proposals if len(p.directions) == 1][:2]:
+            yield design.with_direction(proposal.directions[0], 1.5 * FIRST_WIDTH)
+
+
+def fewer_directions(context: Context, fit: Fit) -> Iterator[Design]:
+    design = fit.design
+    if len(design.widths) > 1:
+        kept = np.arange(len(design.widths)) != design.widths.argmax()
+        fewer = replace(design, directions=design.directions[kept], widths=design.widths[kept])
+        needed = fewer.directions.any(axis=0)
+        yield fewer.with_window(
+            {tap for tap, keep in zip(design.window, needed, strict=True) if keep}
+        )
+
+
+LINEAR_MOVES = (Move(tracked_lags, 2), Move(longer_memory), Move(longer_linear), Move(fewer_lags))
+MOVES = (
+    Move(longer_window, 1, 3),
+    Move(longer_memory, 1, 1),
+    Move(other_widths, 2),
+    Move(more_signals_in_window, 1, 3),
+    Move(other_depth),
+    Move(new_direction, 2, 3),
+    Move(longer_linear),
+    Move(tracked_lags, 2),
+    Move(shorter_window, 1, 1),
+    Move(fewer_lags),
+    Move(fewer_directions, 1, 2),
+)

@@ -1,0 +1,124 @@
+"""The kept stretches as one array, as the search reads them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats, Ints
+from streamgp.records.taps import Tap, tap_array, tap_values
+
+_SERIES_HORIZON = 8
+_FAR_OFF = 30.0
+_PIECE = 1024
+
+
+@dataclass(eq=False)
+class Sample:
+    """Stretches of record joined by rows of NaN."""
+
+    record: Floats  # (n, S)
+    age: Ints  # (n,): samples since the stretch began; -1 on the joints
+    times: Ints  # (n,): each row's sample number in the stream
+    scaling: Floats  # (2, S)
+    outputs: int
+    reach: int = 1  # rows younger than this are not scored, so that designs compete on equal rows
+    _columns: dict[Tap, Floats] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.age)
+
+    @cached_property
+    def scored(self) -> Flags:
+        return self.age >= self.reach
+
+    @cached_property
+    def held(self) -> Floats:
+        """The record with each gap holding the value before it, or at first the mean."""
+        last = np.where(np.isnan(self.record), 0, np.arange(len(self))[:, None])
+        held = np.take_along_axis(self.record, np.maximum.accumulate(last), axis=0)
+        return np.where(np.isnan(held), self.scaling[0], held)
+
+    @cached_property
+    def free(self) -> Flags:
+        """The rows on which a validation run gets no measured output.
+
+        With no input to follow, a long free run says nothing, so short ones are made.
+        """
+        if self.record.shape[1] > self.outputs:
+            return self.scored
+        period = self.reach + _SERIES_HORIZON
+        return self.scored & (self.age % period >= self.reach)
+
+    def free_run_record(self, outputs: list[int]) -> Floats:
+        """A record in which the simulator has to fill in the given outputs."""
+        record = self.held.copy()
+        for output in outputs:
+            unknown = self.free | np.isnan(self.record[:, output]) & (self.age >= 0)
+            record[self.reach :, output][unknown[self.reach :]] = np.nan
+        return record
+
+    def errors(self, output: int, rows: Ints, predicted: Floats) -> Floats:
+        """Measured minus predicted on the rows, standardised. A diverged run counts as far off."""
+        errors = predicted - self.record[rows, output]
+        limit = _FAR_OFF / self.scaling[1, output]
+        return -np.fmax(np.fmin(errors, limit), -limit) * self.scaling[1, output]
+
+    def values(self, taps: tuple[Tap, ...]) -> Floats:
+        """(K, n): the taps' values, with zero for gaps."""
+        missing = [tap for tap in taps if tap not in self._columns]
+        if missing:
+            columns = tap_values(self.record, tap_array(missing), self.scaling, gap=0.0)
+            self._columns.update(zip(missing, columns.T.copy(), strict=True))
+        return np.array([self._columns[tap] for tap in taps]).reshape(len(taps), len(self))
+
+    def reaching(self, reach: int) -> "Sample":
+        return replace(self, reach=reach)
+
+    def most_telling(self, count: int) -> "Sample":
+        """About `count` rows: pieces with the widest swings, and pieces spread over the rest."""
+        if len(self) <= 1.4 * count:
+            return self
+        pieces = np.array_split(np.arange(len(self)), round(len(self) / _PIECE))
+        size = np.nan_to_num((self.record - self.scaling[0]) * self.scaling[1])
+        motion = np.array([np.ptp(size[piece], axis=0).sum() for piece in pieces])
+        swing = np.array([np.abs(size[piece]).max(axis=0).sum() for piece in pieces])
+        wanted, moving = count // _PIECE, np.flatnonzero(motion >= 0.03 * motion.max())
+        chosen = moving[np.argsort(-swing[moving], kind="stable")[: wanted // 3]]
+        rest = np.setdiff1d(moving, chosen)
+        if len(rest):
+            spaced = np.linspace(len(rest) - 1, 0, wanted - len(chosen)).round().astype(int)
+            chosen = np.union1d(chosen, rest[spaced])
+        return self.rows(np.concatenate([pieces[index] for index in np.sort(chosen)]))
+
+    def part(self, start: int, stop: int) -> "Sample":
+        return self.rows(np.arange(max(start, 0), stop))
+
+    def without(self, start: int, stop: int) -> "Sample":
+        return self.rows(np.r_[:start, stop : len(self)])
+
+    def rows(self, chosen: Ints) -> "Sample":
+        """The given rows, in order. Where rows are skipped, the first one left becomes a joint."""
+        joint = (self.age[chosen] < 0) | (np.diff(chosen, prepend=chosen[:1] - 1) > 1)
+        record = np.where(joint[:, None], np.nan, self.record[chosen])
+        return Sample(
+            record, ages(joint), self.times[chosen], self.scaling, self.outputs, self.reach
+        )
+
+
+def ages(joint: Flags) -> Ints:
+    """For each row, the rows since the last joint; -1 on a joint."""
+    index = np.arange(len(joint))
+    return index - 1 - np.maximum.accumulate(np.where(joint, index, -1))
+
+
+def standardisation(record: Floats) -> Floats:
+    """(2, S): each signal's mean and 1 / std. A signal that never moves gets its size as unit."""
+    known = ~np.isnan(record)
+    counts = np.maximum(known.sum(axis=0), 1)
+    mean = np.where(known, record, 0.0).sum(axis=0) / counts
+    spread = np.sqrt((np.where(known, record - mean, 0.0) ** 2).sum(axis=0) / counts)
+    moving = spread > 1e-12 * np.abs(mean) + 1e-150
+    return np.array(
+        [mean, 1.0 / np.where(moving, spread, np.where(abs(mean) > 1e-150, abs(mean), 1))]
+    )

@@ -1,0 +1,121 @@
+"""Which taps the search may use for one output."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamgp.compiled import Flags
+from streamgp.options import Options
+from streamgp.records.taps import CONSTANT, Tap
+from streamgp.tuning.design import Design, ordered
+from streamgp.tuning.sample import Sample
+
+_OVERSAMPLED = 0.01  # var(Δy) / var(y) below which differences keep the algebra well conditioned
+_MOSTLY_THERE = 0.5
+_GONE = 512  # samples
+
+
+@dataclass(frozen=True)
+class Space:
+    """The lags allowed for each signal, and the form of the output's own taps.
+
+    An oversampled output is modelled by its change: its taps are the last level and the earlier
+    differences. An integrator leaves the level out.
+    """
+
+    output: int
+    outputs: int
+    lags: dict[int, tuple[int, int]]  # signal: first and last lag
+    differenced: bool
+    integrator: bool
+    may_integrate: bool
+
+    @classmethod
+    def of(cls, sample: Sample, output: int, options: Options, first_lags: list[int]) -> "Space":
+        """Every signal that moves and is mostly there, with the lags that the options leave."""
+        targets = np.flatnonzero(~np.isnan(sample.record[:, output]))
+        lags = {}
+        for signal, values in enumerate(sample.record.T):
+            known = ~np.isnan(values)
+            there = known[targets - (signal < sample.outputs)]
+            stated = options.output_lags if signal < sample.outputs else options.input_lags
+            first, last = first_lags[signal], options.longest_lag if stated is None else stated
+            moves = known.any() and np.ptp(values[known]) > 0
+            if moves and first <= last and _usable(there):
+                lags[signal] = first, last
+        changes = np.diff(sample.record[:, output]) * sample.scaling[1, output]
+        changes = changes[~np.isnan(changes)]
+        smooth = len(changes) > 0 and np.mean(changes**2) < _OVERSAMPLED
+        integrator = bool(options.integrator) and output in lags
+        differenced = bool(output in lags and smooth) or integrator
+        return cls(
+            output, sample.outputs, lags, differenced, integrator, options.integrator is None
+        )
+
+    @property
+    def target(self) -> Tap:
+        return self.output, 0, int(self.differenced)
+
+    @property
+    def inputs(self) -> list[int]:
+        return [signal for signal in self.lags if signal >= self.outputs]
+
+    def taps(self, signal: int, lags: Iterable[int]) -> set[Tap]:
+        """The allowed taps that together hold the given lags of a signal."""
+        first, last = self.lags.get(signal, (1, 0))
+        lags = [lag for lag in lags if first <= lag <= last]
+        if signal != self.output or not self.differenced:
+            return {(signal, lag, 0) for lag in lags}
+        level = {(signal, 1, 0)} if 1 in lags and not self.integrator else set()
+        return level | {(signal, lag - 1, 1) for lag in lags if lag > 1}
+
+    def leading(self, signals: Iterable[int], count: int) -> set[Tap]:
+        """The first `count` allowed lags of each signal."""
+        firsts = [(signal, self.lags[signal][0]) for signal in signals if signal in self.lags]
+        return set().union(*(self.taps(s, range(first, first + count)) for s, first in firsts))
+
+    def linear(self, taps: set[Tap]) -> Design:
+        return Design(self.target, ordered(taps | {CONSTANT}))
+
+    def allows(self, design: Design) -> bool:
+        if design.target != self.target:
+            return False
+        for taps, delay in ((design.linear, 0), (design.window, design.depth - 1)):
+            for signal, lag, differenced in taps:
+                first, last = self.lags.get(signal, (1, 0))
+                if signal >= 0 and not first <= lag <= last - differenced - delay:
+                    return False
+                if self.integrator and signal == self.output and not differenced:
+                    return False
+        return True
+
+    def within(self, reach: int) -> "Space":
+        lags = {s: (a, min(b, reach)) for s, (a, b) in self.lags.items() if a <= reach}
+        return replace(self, lags=lags)
+
+    def alone(self) -> "Space":
+        """Without the other outputs."""
+        return self._keeping([self.output, *self.inputs])
+
+    def without_feedback(self) -> "Space":
+        return replace(self._keeping(self.inputs), differenced=False, integrator=False)
+
+    def _keeping(self, signals: list[int]) -> "Space":
+        return replace(self, lags={s: lags for s, lags in self.lags.items() if s in signals})
+
+
+def _usable(there: Flags) -> bool:
+    """Whether a signal was mostly there, lately or on the whole, and has not gone for good."""
+    if not there[-_GONE:].any():
+        return False
+    return bool(max(there.mean(), there[-_GONE // 2 :].mean()) >= _MOSTLY_THERE)
+
+
+def lags_of(taps: Iterable[Tap]) -> dict[int, list[int]]:
+    """For each signal, the lags that its taps stand for, in order: the inverse of Space.taps."""
+    lags: dict[int, list[int]] = {}
+    for signal, lag, differenced in taps:
+        if signal >= 0:
+            lags.setdefault(signal, []).append(lag + differenced)
+    return {signal: sorted(values) for signal, values in lags.items()}

@@ -1,0 +1,73 @@
+"""What the data say about signals and lags before any candidate is fitted."""
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.dependence.tracker import LagTracker
+from streamgp.options import Options
+from streamgp.records.taps import CONSTANT, complete_rows, samples_read, tap_array
+from streamgp.tuning.sample import Sample
+from streamgp.tuning.space import Space
+
+_PEAKS = 4
+_FEEDBACK_LAGS = 8
+
+
+def relevant_lags(sample: Sample, space: Space, residual: Floats) -> list[tuple[int, int]]:
+    """The (signal, lag) on which a residual (n,), NaN where unknown, depends most.
+
+    Each is a peak: the neighbours of a smooth signal's lag look relevant too, and the search
+    finds those itself.
+    """
+    signals = list(space.lags)
+    if not signals:
+        return []
+    longest = min(max(last for _, last in space.lags.values()), int(sample.age.max()) // 3)
+    tracker = LagTracker(max(longest, 0))
+    tracker.update_many(sample.record[:, signals], residual)
+    found = tracker.scores()
+    scores = (found.scores * found.relevant)[: len(signals)]
+    for row, (first, last) in zip(scores, space.lags.values(), strict=True):
+        row[:first], row[last + 1 :] = 0.0, 0.0
+    peaks, strongest = [], scores.max()
+    while len(peaks) < _PEAKS and scores.max() > 0.3 * strongest:
+        index, lag = map(int, np.unravel_index(scores.argmax(), scores.shape))
+        peaks.append((signals[index], lag))
+        scores[index, max(lag - 8, 0) : lag + 9] = 0.0
+    return peaks
+
+
+def first_lags(sample: Sample, options: Options) -> list[int]:
+    """For each signal, the first lag that a model may use.
+
+    Under feedback an input at lag 0 holds the output that is to be predicted, and a model would
+    learn the controller. So lag 0 is allowed only where past outputs do not foretell the input.
+    """
+    inputs = range(sample.outputs, sample.record.shape[1])
+    if options.dead_time or options.feedthrough is not None or options.input_lags == 0:
+        firsts = [options.dead_time or int(options.feedthrough is False) for _ in inputs]
+    else:
+        firsts = [int(_follows_outputs(sample, signal)) for signal in inputs]
+    return [1] * sample.outputs + firsts
+
+
+def _follows_outputs(sample: Sample, signal: int) -> bool:
+    """A Granger test, weighed against what lag 0 gains."""
+    lags = range(1, 1 + max(min(_FEEDBACK_LAGS, len(sample) // 40), 1))
+    own = (CONSTANT, *((signal, lag, 0) for lag in lags))
+    past = tuple((output, lag, 0) for output in range(sample.outputs) for lag in lags)
+    taps = (*own, *past, (signal, 0, 0), *((output, 0, 0) for output in range(sample.outputs)))
+    used = complete_rows(sample.record, np.array(sorted(samples_read(tap_array(taps)))))
+    if used.sum() < 2 * len(taps):
+        return False
+    triangle = np.linalg.qr(sample.values(taps)[:, used].T, mode="r") ** 2
+    now = len(own) + len(past)
+    foretold = np.log((triangle[len(own) :, now].sum() + 1e-20) / (triangle[now, now] + 1e-20))
+    left = triangle[now + 1 :, now + 1 :].sum(axis=0) + 1e-20
+    gained = np.log1p(triangle[now, now + 1 :] / left).max()
+    chance = (len(past) + 4 * np.sqrt(2 * len(past))) / used.sum()
+    import os
+
+    if os.environ.get("DBG"):
+        print("fb", signal, foretold, chance, gained)
+    return bool(foretold > chance and foretold > 0.1 * gained)
