@@ -2,10 +2,19 @@
 
 import argparse
 import codecs
+import math
 import re
+import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from streamgp.records.files import Hints, RecordReader
+import numpy as np
+
+from streamgp.records.files import Hints, Record, RecordReader
+from streamgp.records.tables import UnknownColumnError
+
+if TYPE_CHECKING:
+    from streamgp.identifier import Identifier
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -73,7 +82,48 @@ def open_records(
         RecordReader(file, inputs, outputs, rows=arguments.rows, time=arguments.time, hints=hints)
         for file in files
     ]
+    counts = [(len(reader.input_names), len(reader.output_names)) for reader in readers]
+    for reader, count in zip(readers, counts, strict=True):
+        if count != counts[0]:
+            raise ValueError(f"{reader.name} and {readers[0].name} differ in their columns")
     return readers
+
+
+def read_for_model(arguments: argparse.Namespace, model: "Identifier") -> Record:
+    """The record in the one FILE, with the model's columns unless -u and -y name others."""
+    try:
+        (reader,) = open_records(arguments, model.input_names, model.output_names)
+    except UnknownColumnError as error:
+        needs = f"the model maps {list(model.input_names)} to {list(model.output_names)}"
+        raise ValueError(f"{error}; {needs}, and -u and -y say where those are") from None
+    u, y = reader.read()
+    if u is not None:
+        u = u[:, _model_order(reader.input_names, model.input_names, "-u")]
+        if n_missing := int(np.isnan(u).any(axis=1).sum()):
+            print(
+                f"An input is missing in {n_missing:,} rows and keeps its value.", file=sys.stderr
+            )
+    check_sample_time(reader, model.options.sample_time, "the model")
+    return Record(u, y[:, _model_order(reader.output_names, model.output_names, "-y")])
+
+
+def check_sample_time(reader: RecordReader, expected: float | None, owner: str) -> None:
+    """Lags count samples, so a model holds for one sample time only."""
+    found = reader.sample_time
+    if expected and found and not math.isclose(expected, found, rel_tol=0.05):
+        raise ValueError(
+            f"{reader.name} has a sample time of {found:g}, but {owner} has {expected:g}; "
+            "resample the record, or give --no-time if only the units differ"
+        )
+
+
+def _model_order(chosen: Sequence[str], own: Sequence[str], flag: str) -> list[int]:
+    """Columns that bear the model's names go by those; numbers and other names by position."""
+    if len(chosen) != len(own):
+        raise ValueError(f"{flag} gives {len(chosen)} columns, but the model has {list(own)}")
+    if set(chosen) == set(own) and not any(name.isdecimal() for name in own):
+        return [chosen.index(name) for name in own]
+    return list(range(len(own)))
 
 
 def _row_range(text: str) -> slice:

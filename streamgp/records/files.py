@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.records import binary
-from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table, bare_name
+from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table, UnknownColumnError, bare_name
 from streamgp.records.text import LineTable, TextTable
 from streamgp.records.timeline import Timeline
 
@@ -112,7 +112,8 @@ class RecordReader:
         try:
             yield
         except ValueError as error:
-            raise ValueError(f"{self.name}: {error}") from error.__cause__
+            kind = UnknownColumnError if isinstance(error, UnknownColumnError) else ValueError
+            raise kind(f"{self.name}: {error}") from error.__cause__
 
     def _find_time(self, time: str | int | bool) -> int | None:
         if not isinstance(time, bool):

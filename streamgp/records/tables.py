@@ -13,6 +13,10 @@ CHUNK_ROWS = 65_536
 _UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 
 
+class UnknownColumnError(ValueError):
+    """No column has the name or number that was asked for."""
+
+
 class Hints(NamedTuple):
     """What a user may state about a file. None means: find out."""
 
@@ -62,7 +66,7 @@ class Table(ABC):
         else:
             known = "the columns are " + ", ".join(map(repr, self.names[:30]))
             known += ", ..." * (self.width > 30)
-        raise ValueError(f"no column {wanted!r}; {known}")
+        raise UnknownColumnError(f"no column {wanted!r}; {known}")
 
     def _find_name(self, name: str) -> list[tuple[str, int]]:
         spellings: tuple[tuple[str, Callable[[str], str]], ...] = (

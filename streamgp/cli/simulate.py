@@ -1,0 +1,86 @@
+"""`streamgp simulate`: run a saved model along a file and score it."""
+
+import argparse
+import csv
+import json
+import math
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+import streamgp
+from streamgp.benchmarks.indices import ErrorIndices, error_indices
+from streamgp.cli.options import add_record_arguments, read_for_model
+from streamgp.cli.output import check_writable
+from streamgp.compiled import Floats
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file written by streamgp fit")
+    add_record_arguments(parser, files=None, needs_outputs=False)
+    parser.add_argument(
+        "--init",
+        type=int,
+        default=50,
+        metavar="N",
+        help="measured outputs that set the state and are not scored (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--horizon", type=int, metavar="K", help="predict K steps ahead instead of running free"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    parser.add_argument(
+        "-o", "--csv", metavar="CSV", help="write each output as measured, as simulated and its std"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    init, horizon = arguments.init, arguments.horizon
+    if arguments.csv:
+        check_writable(arguments.csv, [arguments.model, arguments.files])
+    model = streamgp.load(arguments.model)
+    u, y = read_for_model(arguments, model)
+    if not 0 <= init < len(y):
+        raise ValueError(f"--init must be from 0 to {len(y) - 1}, as there are {len(y)} rows")
+
+    with_std = bool(arguments.csv)
+    if horizon is None:
+        result = model.simulate(u, y[:init], steps=len(y), return_std=with_std)
+    else:
+        result = model.predict(u, y, horizon, return_std=with_std)
+    mean = result[0] if with_std else result
+    if arguments.csv:
+        word = "simulated" if horizon is None else "predicted"
+        _write_csv(arguments.csv, model.output_names, {"measured": y, word: mean, "std": result[1]})
+
+    kind = {None: "free-run", 1: "one-step-ahead"}.get(horizon, f"{horizon}-step-ahead")
+    indices = error_indices(y[init:], mean[init:])
+    if arguments.json:
+        print(json.dumps({"error": kind, "init": init} | _by_name(indices, model.output_names)))
+    else:
+        for name, count, _, _, rmse, fit in zip(model.output_names, *indices, strict=True):
+            percent = "" if math.isnan(fit) else f", fit {fit:.2f}%"
+            score = f"{kind} RMSE {rmse:.4g}{percent} on {count:,} samples after the first {init}"
+            print(f"{name}: {score if count else 'no measured samples to score'}")
+
+
+def _by_name(indices: ErrorIndices, names: Sequence[str]) -> dict[str, dict[str, float | None]]:
+    columns = {"samples": indices.count, "rmse": indices.rmse, "fit_percent": indices.fit}
+    return {
+        key: {n: None if math.isnan(v) else v for n, v in zip(names, values.tolist(), strict=True)}
+        for key, values in columns.items()
+    }
+
+
+def _write_csv(path: str, names: Sequence[str], parts: dict[str, Floats]) -> None:
+    # Each label starts with a word of ours, so that no spreadsheet takes a name for a formula.
+    labels = [f"{part} {name}" for name in names for part in parts]
+    table = np.stack(list(parts.values()), axis=2).reshape(-1, len(labels))
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(labels)
+        row = ",".join(["%r"] * len(labels)) + "\n"
+        for start in range(0, len(table), 8192):
+            block = table[start : start + 8192]
+            file.write((row * len(block) % tuple(block.ravel().tolist())).replace("nan", ""))
+    print(f"Wrote {len(table):,} rows to {path}", file=sys.stderr)
