@@ -10,8 +10,8 @@ import numpy as np
 
 from streamgp.optional import require
 from streamgp.records.layout import SAMPLE_ROWS, sheet_layout
+from streamgp.records.rows import RowParser
 from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
-from streamgp.records.text import RowParser
 
 
 @contextmanager
@@ -167,7 +167,7 @@ class SheetTable(Table):
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         parser = RowParser(self._layout, columns, time, self._hints)
         rows = (
-            parser.parse_cells(_texts(self._rows[n]), f"row {n + self._first_row}")
+            parser.parse_cells(_texts(self._rows[n]), n + self._first_row)
             for n in range(self._layout.start, len(self._rows))
         )
         yield np.array([row for row in rows if row], dtype=float).reshape(-1, len(columns))

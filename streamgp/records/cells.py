@@ -1,12 +1,9 @@
-"""The text of one cell as a number, a gap or a time."""
+"""The text of one cell as a number or a gap."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
-from itertools import pairwise
-from math import inf, nan
+from collections.abc import Iterable
+from math import nan
 
-DAY = 86_400.0
 GAPS = frozenset(
     {"", "-", "--", "?", "na", "n/a", "nan", "-nan", "nat", "null", "none", "missing"}
     | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
@@ -30,9 +27,6 @@ _TIME = re.compile(
     r"([ T]+\d\d?:\d\d.*)?|\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?",
     re.IGNORECASE,
 )
-_DATES = ("%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y")
-_DATES_IN_WORDS = ("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
-_CLOCKS = ("%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
 
 
 def is_gap(cell: str) -> bool:
@@ -80,81 +74,3 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
         f"the comma in {with_comma[0]!r} may mark decimals or thousands; "
         "give --decimal , or --decimal ."
     )
-
-
-class Clock:
-    """Reads a column of dates or times of day as seconds, in the order of the file.
-
-    Only differences matter. 01/02/2024 has two readings: both are kept until the steps that they
-    give differ, and then the one that keeps time even wins.
-    """
-
-    def __init__(self, sample: Sequence[str], time_format: str | None = None) -> None:
-        dates = [time_format] if time_format else [None, "", *_DATES, *_DATES_IN_WORDS]
-        readers = [_reader(date, exact=bool(time_format)) for date in dates]
-        fitting = [read for read in readers if _attempt(read, sample[0]) is not None]
-        self._daily = bool(fitting) and ":" in sample[0][:3]
-        self.is_iso = not time_format and readers[0] in fitting
-        self._readers = fitting[:1]
-        if len(fitting) > 1 and not self.is_iso:
-            spreads = [_unevenness([_attempt(read, cell) for cell in sample]) for read in fitting]
-            self._readers = [r for r, s in zip(fitting, spreads, strict=True) if s == min(spreads)]
-        self._last_cell, self._last_time = sample[0], 0.0
-
-    def seconds(self, cell: str) -> float:
-        if is_gap(cell):
-            return nan
-        known = [(read, t) for read in self._readers if (t := _attempt(read, cell)) is not None]
-        if not known:
-            raise ValueError(
-                f"{cell[:40]!r} is not a time that can be read; see --time-format and --no-time"
-            )
-        if self.is_iso:
-            return known[0][1]
-        steps = [time - read(self._last_cell) for read, time in known]
-        step = min(steps, key=abs)
-        self._readers = [read for (read, _), own in zip(known, steps, strict=True) if own == step]
-        if self._daily and step < -DAY / 2:  # past midnight
-            step += DAY
-        self._last_cell, self._last_time = cell, self._last_time + step
-        return self._last_time
-
-
-def _reader(date: str | None, exact: bool) -> Callable[[str], float]:
-    """Reads `date` and any time of day after it; ISO 8601 if `date` is None."""
-    patterns = [date or ""]
-    if not exact:
-        patterns += [f"{date} {clock}".strip() for clock in _CLOCKS]
-
-    def parse(cell: str) -> datetime:
-        if date is None:
-            return datetime.fromisoformat(cell)
-        for index, pattern in enumerate(patterns):
-            try:
-                moment = datetime.strptime(cell, pattern)
-            except ValueError:
-                continue
-            patterns.insert(0, patterns.pop(index))  # the next cell is likely to look the same
-            return moment
-        raise ValueError(cell)
-
-    def read(cell: str) -> float:
-        moment = parse(cell)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-    return read
-
-
-def _attempt(read: Callable[[str], float], cell: str) -> float | None:
-    try:
-        return read(cell)
-    except ValueError:
-        return None
-
-
-def _unevenness(times: Sequence[float | None]) -> float:
-    known = [time for time in times if time is not None]
-    if len(known) < len(times):
-        return inf
-    steps = [abs(b - a) for a, b in pairwise(known) if a != b] or [1.0]
-    return round(max(steps) / min(steps), 3)

@@ -179,7 +179,14 @@ def _open_table(source: Source, hints: Hints) -> Table:
         raise FileNotFoundError(f"{path}: no such file")
     if path.is_dir():
         raise ValueError("this is a folder, not a file")
+    if not path.is_file():  # a pipe, which can be read only once
+        return LineTable(_lines(path, hints), hints)
     return _BY_SUFFIX.get(path.suffix.lower(), TextTable)(path, hints)
+
+
+def _lines(path: Path, hints: Hints) -> Iterator[str]:
+    with open(path, encoding=hints.encoding, errors="replace") as file:
+        yield from file
 
 
 def _without_empty_end(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -1,109 +1,20 @@
 """Text tables: CSV, TSV and columns between spaces, from a file or from lines as they arrive."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from math import nan
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
-from streamgp.records.cells import Clock, decimal_mark, is_gap, is_number, to_number
-from streamgp.records.layout import (
-    SPACES,
-    Layout,
-    Row,
-    detect_layout,
-    is_comment,
-    read_head,
-    split,
-    whole_rows,
-)
-from streamgp.records.tables import Block, Hints, Table
+from streamgp.records.layout import COMMENT_MARKS, detect_layout, read_head, whole_rows
+from streamgp.records.rows import SUMMARY_WORDS, RowParser
+from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
 
-_SUMMARY = re.compile(r"((grand|sub) ?)?(totals?|sum|mean|average|avg|min|max|std|count):?", re.I)
-
-
-class RowParser:
-    """Turns the rows below the header into numbers, one at a time and in order."""
-
-    def __init__(
-        self, layout: Layout, columns: Sequence[int], time: int | None, hints: Hints
-    ) -> None:
-        self._layout, self._columns, self._time = layout, columns, time
-        self._blank_line: int | None = None
-        self._started = False
-        self.clock = None
-        times = [cell for cell in self._sample(time) if not is_gap(cell)]
-        if times and (hints.time_format or not is_number(times[0])):
-            self.clock = Clock(times, hints.time_format)
-        cells = (cell for column in columns for cell in self._sample(column))
-        self.decimal = hints.decimal or decimal_mark(cells, layout.separator)
-        # Where the first column holds labels, "max" is one of them and not a summary.
-        self._may_have_summary = not any(map(_SUMMARY.fullmatch, self._sample(0)[:2]))
-
-    def _sample(self, column: int | None) -> list[str]:
-        if column is None:
-            return []
-        return [row[column] for row in self._layout.sample if column < len(row)]
-
-    def parse_line(self, line: str, number: int) -> list[float] | None:
-        """The chosen cells of line `number`, or None if it is not a row of data."""
-        if is_comment(line):
-            return None
-        try:
-            cells = split(line, self._layout.separator)
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
-        if not cells:
-            if self._layout.width == 1 and self._started:
-                self._blank_line = self._blank_line or number
-            return None
-        values = self.parse_cells(cells, f"line {number}")
-        if values is not None:
-            self.note_data()
-        return values
-
-    def note_data(self) -> None:
-        """A row of data has passed, so a blank line before it was inside the table."""
-        if self._blank_line:
-            raise ValueError(
-                f"line {self._blank_line} is blank, which in a table of one column may or may not "
-                "be a missing sample; write NaN there, or delete the line"
-            )
-        self._started = True
-
-    def parse_cells(self, cells: Row, place: str) -> list[float] | None:
-        """The chosen cells of one row, or None for a row of totals or a repeated header."""
-        if not any(cells):
-            return [nan] * len(self._columns)
-        if self._may_have_summary and _SUMMARY.fullmatch(cells[0]):
-            return None
-        width = self._layout.width
-        needed = width if self._layout.separator == SPACES else max(self._columns) + 1
-        if len(cells) < needed or any(cells[width:]):
-            raise ValueError(
-                f"{place} has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has "
-                f"{width}: {' '.join(cells)[:60]!r}"
-            )
-        values = []
-        for column in self._columns:
-            try:
-                values.append(self._value(cells, column))
-            except ValueError as error:
-                labels = self._layout.headers
-                name = labels[0][column] if labels and labels[0][column] else column
-                again = "the header comes again; give each record its own file"
-                cause = again if cells[column] == name else error
-                raise ValueError(f"{place}, column {name!r}: {cause}") from None
-        return values
-
-    def _value(self, cells: Row, column: int) -> float:
-        if self.clock and column == self._time:
-            return self.clock.seconds(cells[column])
-        if self.decimal is None:
-            self.decimal = decimal_mark((cells[n] for n in self._columns), self._layout.separator)
-        return to_number(cells[column], self.decimal or ".")
+_CHUNK_CHARACTERS = 1 << 18
+# A line that starts like a blank line, a comment or a row of totals needs a closer look.
+_INITIALS = "".join(word[0] + word[0].upper() for word in ("\n", *COMMENT_MARKS, *SUMMARY_WORDS))
+_SUSPECT = np.isin(np.arange(256), list(_INITIALS.encode())).astype(np.uint8)
 
 
 class LineTable(Table):
@@ -111,20 +22,17 @@ class LineTable(Table):
 
     lookahead = 5
 
-    def __init__(self, lines: Iterable[str], hints: Hints | None = None) -> None:
-        self._hints = hints or Hints()
-        self._lines = iter(lines)
+    def __init__(self, lines: Iterable[str], hints: Hints) -> None:
+        self._hints, self._lines = hints, iter(lines)
         self._head = read_head(self._lines, self.lookahead)
-        self._layout = detect_layout(self._head, self._hints.separator)
+        self._layout = detect_layout(self._head, hints.separator)
         self.headers, self.width = self._layout.headers, self._layout.width
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         parser = RowParser(self._layout, columns, time, self._hints)
-        number = 1
         for index, line in enumerate(chain(self._head, whole_rows(self._lines))):
-            if index >= self._layout.start and (row := parser.parse_line(line, number)):
+            if index >= self._layout.start and (row := parser.parse_line(line, index + 1)):
                 yield np.array([row])
-            number += max(line.count("\n"), 1)
 
 
 class TextTable(Table):
@@ -132,19 +40,72 @@ class TextTable(Table):
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self._path, self._hints = path, hints
-        with open(path, encoding=hints.encoding, errors="replace") as file:
-            self._layout = detect_layout(read_head(file), hints.separator)
+        with self._open() as file:
+            head = read_head(file)
+        self._layout = detect_layout(head, hints.separator)
         self.headers, self.width = self._layout.headers, self._layout.width
+        self._above = sum(map(len, head[: self._layout.start]))  # characters
+        body = head[self._layout.start :]
+        self._row_length = sum(map(len, body)) / len(body)
+
+    def estimate_rows(self, column: int) -> int:
+        return round((self._path.stat().st_size - self._above) / self._row_length)
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
+        from streamgp.records.scanner import NO_MARK, scan  # Numba is slow to import
+
         parser = RowParser(self._layout, columns, time, self._hints)
-        with open(self._path, encoding=self._hints.encoding, errors="replace") as file:
-            rows = []
-            for index, line in enumerate(whole_rows(file)):
-                if index >= self._layout.start and (row := parser.parse_line(line, index + 1)):
-                    rows.append(row)
-                if len(rows) == 65536:
-                    yield np.array(rows)
-                    rows = []
-            if rows:
-                yield np.array(rows)
+        slots = np.full(self.width, -1)
+        slots[list(columns)] = range(len(columns))
+        iso_column = time if time is not None and parser.clock else -1
+        suspect = _SUSPECT | (parser.clock is not None and not parser.clock.is_iso)
+        odd_rows = np.empty((CHUNK_ROWS, 3), dtype=np.int64)
+        line, text = self._layout.start + 1, b""
+        with self._open() as file:
+            file.read(self._above)
+            while text := text + _whole_lines(file, _CHUNK_CHARACTERS - len(text)):
+                decimal = ord(parser.decimal) if parser.decimal else NO_MARK
+                if parser.decimal == self._layout.separator:
+                    decimal = NO_MARK
+                marks = ord(self._layout.separator), decimal, iso_column, parser.fewest_cells
+                values = np.empty((min(CHUNK_ROWS, len(text) // len(columns) + 1), len(columns)))
+                array = np.frombuffer(text, dtype=np.uint8)
+                n_rows, n_odd, n_bytes = scan(array, slots, marks, suspect, values, odd_rows)
+                if not n_rows:
+                    raise ValueError(f"line {line} opens a quote that is never closed")
+                yield from _completed(values[:n_rows], odd_rows[:n_odd], text, line, parser)
+                line, text = line + n_rows, text[n_bytes:]
+
+    def _open(self) -> TextIO:
+        return open(self._path, encoding=self._hints.encoding, errors="replace")
+
+
+def _whole_lines(file: TextIO, size: int) -> bytes:
+    text = file.read(max(size, 0)) + file.readline()
+    return (text if text[-1:] in "\n" else text + "\n").encode()
+
+
+def _completed(
+    values: Block, odd_rows: np.ndarray, text: bytes, first_line: int, parser: RowParser
+) -> Iterator[Block]:
+    """Yield `values` with the odd rows parsed. The rows above a bad one are yielded first, since
+    the caller may want no more than those."""
+    dropped: list[int] = []
+    done = 0
+    try:
+        for row, start, end in odd_rows.tolist():
+            if row > done:
+                parser.note_data()
+            done = row
+            parsed = parser.parse_line(text[start:end].decode(), first_line + row)
+            if parsed is None:
+                dropped.append(row)
+            else:
+                values[row] = parsed
+            done += 1
+        if done < len(values):
+            parser.note_data()
+    except ValueError:
+        yield np.delete(values[:done], dropped, axis=0)
+        raise
+    yield np.delete(values, dropped, axis=0) if dropped else values
