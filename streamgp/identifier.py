@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgp import storage
+from streamgp import control, storage
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.errors import DivergenceError
 from streamgp.options import Isotropic, Options
@@ -209,6 +209,33 @@ class Identifier:
     def predictor(self) -> Predictor:
         """The posteriors as they stand; later learning does not change them."""
         return self._running().snapshot()[0]
+
+    # For control
+
+    def jacobians(self, u: Any, y: Any) -> control.Jacobians:
+        """Derivatives of `predict(u, y)` by each lag of each signal, in the signals' own units."""
+        with single_threaded_blas():
+            return control.jacobians(self.predictor(), self._named().record(u, y)[0])
+
+    def linearize(self, u: Any = None, y: Any = None) -> Any:
+        """A discrete `scipy.signal.StateSpace` for small deviations from constant u and y.
+
+        Whichever is left out is found as a steady state; with neither, u is its training mean.
+        The system's `operating_point` holds both.
+        """
+        columns, predictor = self._named(), self.predictor()
+        point = control.operating_point(predictor, columns, u, y)
+        return control.state_space(predictor, point, self.options.sample_time)
+
+    def stepper(self, u_init: Any = None, y_init: Any = None) -> control.Stepper:
+        """A simulation to advance sample by sample, after u_init and y_init or the live state."""
+        predictor, history, record = self._running().snapshot()
+        if u_init is not None or y_init is not None:
+            columns = self._named()
+            alone = y_init is None
+            record = columns.free_run(u_init, None) if alone else columns.record(u_init, y_init)[0]
+            history = predictor.at_rest(record, predictor.memory)
+        return control.Stepper(predictor, self._named(), history, record)
 
     # Inspecting
 

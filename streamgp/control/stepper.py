@@ -1,0 +1,75 @@
+"""A simulation that advances one sample at a time."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from streamgp.compiled import Floats, kernel
+from streamgp.control.derivatives import without_gaps
+from streamgp.errors import DivergenceError
+from streamgp.records.columns import Columns, one_sample
+from streamgp.sparse.prediction import _DIVERGED, Predictor
+from streamgp.sparse.simulation import Simulator, _run
+
+
+class Stepper:
+    """The mean prediction of a model as it stood, with a past of its own.
+
+    `Identifier.stepper` makes one. It starts after `history` and `record`, as `Predictor.run`
+    takes them.
+    """
+
+    def __init__(
+        self, predictor: Predictor, columns: Columns, history: Floats, record: Floats
+    ) -> None:
+        self._simulator = predictor.simulator
+        self._inputs, self._outputs = columns.inputs, columns.outputs
+        filled = without_gaps(predictor, history, record)
+        # The last row is the sample in hand.
+        self._window = np.concatenate([filled[-predictor.memory :], filled[-1:]])
+        self._out = np.zeros((1, len(columns.outputs)))
+        self._unmeasured = [np.nan] * len(columns.outputs)
+        self.steps = 0
+
+    def step(self, u: Any = None, y: Any = None) -> Any:
+        """Predict the output that goes with the input u, and move on: a float, or an array (q,).
+
+        Later steps build on the measured y where it is given, and otherwise on the prediction.
+        Each of u and y is a number, a sequence or a dict by name. A NaN input keeps its value.
+        """
+        if u is None and self._inputs:
+            raise ValueError(f"u is None, but the model has the inputs {list(self._inputs)}")
+        measured = self._unmeasured if y is None else one_sample(y, "y", self._outputs)
+        self._window[-1] = measured + one_sample(u, "u", self._inputs)
+        first = _step(self._simulator, self._window, self._out)
+        if first != first:
+            raise DivergenceError(self.steps)
+        self.steps += 1
+        return first if len(measured) == 1 else self._out[0].copy()
+
+    @property
+    def state(self) -> Floats:
+        """[y(t-1), u(t-1), y(t-2), u(t-2), ...]: the x of the CasADi export."""
+        return self._window[-2::-1][: max(self._simulator.memory, 1)].flatten()
+
+    def copy(self) -> "Stepper":
+        """An independent stepper in the same state, to try inputs on."""
+        other = copy.copy(self)
+        other._window, other._out = self._window.copy(), self._out.copy()
+        return other
+
+
+@kernel
+def _step(model: Simulator, window: Floats, out: Floats) -> float:
+    """Predict the window's last row, and shift. Returns the first output, or NaN on divergence."""
+    for o in range(out.shape[1]):
+        out[0, o] = 0.0
+    _run(model, window, out)
+    for o in range(out.shape[1]):
+        if not abs(out[0, o]) < _DIVERGED:
+            return np.nan
+    flat, width = window.reshape(-1), window.shape[1]
+    for i in range(flat.size - width):
+        flat[i] = flat[i + width]
+    return out[0, 0]
