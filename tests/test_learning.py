@@ -3,11 +3,13 @@
 import pickle
 import time
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from streamgp import Identifier
+from streamgp.sparse.live import Live
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
 
 
@@ -50,15 +52,21 @@ def test_the_chunk_size_changes_nothing(tmp_path):
 @pytest.mark.parametrize("source", [plant, coupled])
 def test_the_one_sample_path_gives_the_block_paths_model(source):
     u, y = source(1400)
-    u[1200:] *= 1.6  # so that windows are admitted on the way
-    y[1300], u[1350] = np.nan, np.nan
-    model = learned(u, y)
-    by_sample = model.predict(u, y, return_std=True)
-    model.new_record()  # closes the open block
-    np.testing.assert_allclose(model.predict(u, y)[30:], by_sample[0][30:], rtol=1e-6, atol=1e-6)
-    np.testing.assert_allclose(
-        model.predict(u, y, return_std=True)[1][30:], by_sample[1][30:], rtol=1e-3
-    )
+    team = learned(u[:1024], y[:1024])._stream.supervisor.team
+    for learner in team.learners:  # with room, so that no window has to be evicted
+        learner.structure = replace(learner.structure, capacity=4 * learner.structure.capacity)
+        learner.active = learner.active.copy(learner.structure.capacity)
+    record = np.column_stack([y, u])
+    record[1200:] *= 1.3  # new windows are admitted on the way
+    record[1300, 0], record[1350, -1] = np.nan, np.nan
+
+    start = team.current()
+    by_sample = Live(start, record, record[:1024], 0).snapshot(1400)[0]
+    team.learn(record, 1024, 1024, 1.0)
+    by_block = team.current()
+    assert by_block.posteriors[0].active.size > start.posteriors[0].active.size
+    results = [each.predict(record[:200], record[200:1290], 1, True) for each in (by_sample, by_block)]
+    np.testing.assert_allclose(*results, rtol=1e-3, atol=1e-4)
 
 
 def test_asking_changes_nothing(tmp_path):

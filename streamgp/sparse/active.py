@@ -14,7 +14,7 @@ from streamgp.linalg.cholesky import dot, remove_column, whiten_in_place
 SMALLEST_THRESHOLD = 1e-11
 # Rounding errs on a novelty by about eps |a|², with a = k(Z, Z)⁻¹ k(Z, z). Admitting only well
 # above that bounds the condition number of U, in whatever order the windows arrive.
-_SIGNIFICANT = 1e-12
+_SIGNIFICANT = 1e-14
 
 
 @kernel

@@ -51,19 +51,25 @@ class Learner:
 
         Returns the design matrix, which starts H - 1 rows early, and which rows are complete.
         """
-        structure, active, lead = self.structure, self.active, self.structure.depth - 1
+        structure, lead = self.structure, self.structure.depth - 1
         points = structure.points(record, first - lead)
         for swaps in range(_MOST_SWAPS + 1):
+            active = self.active
             earlier = active.encode(points[:lead])[0]
             phi, novelty = active.extend(
                 points[lead:], structure.threshold, time, structure.capacity
             )
             self._make_room_for_features()
-            if swaps == _MOST_SWAPS or not self._displace(points[lead:], phi, novelty, time):
+            if swaps == _MOST_SWAPS or novelty.max() <= structure.threshold:
+                break
+            if active.size < structure.capacity and not swaps:
+                self._repivot(points[lead:], time)
+            elif not self._displace(points[lead:], phi, novelty, time):
                 break
         both = np.zeros((len(points), active.size))
         both[:lead, : earlier.shape[1]], both[lead:] = earlier, phi
         complete = complete_rows(record, structure.reads)[first - lead :]
+        complete &= structure.unsaturated(record[first - lead :])
         complete[:lead] = False
         return structure.design(record, both), complete
 
@@ -84,13 +90,7 @@ class Learner:
 
     def evict(self, index: int) -> None:
         """Remove a window: rotate its own direction to last place and delete those features."""
-        fixed = 1 + len(self.structure.linear)
-        rotation = self.active.remove(index)
-        gram = np.triu(self.gram) + np.triu(self.gram, 1).T
-        for _ in range(2):  # rows, then columns
-            rotated = rotation.T @ gram[fixed:].reshape(len(rotation), -1)
-            gram = np.concatenate([gram[:fixed], rotated.reshape(-1, gram.shape[1])]).T
-        self.gram = np.ascontiguousarray(gram)
+        self._change_basis(self.active.remove(index))
 
     def posterior(self) -> Posterior:
         """Factorise the information matrix."""
@@ -101,6 +101,28 @@ class Learner:
         return Posterior(
             self.structure, active, factor, rotated, misfit, self.rows, self.stated_noise
         )
+
+    def _change_basis(self, matrix: Floats) -> None:
+        """The window features φ become φ @ matrix."""
+        fixed = 1 + len(self.structure.linear)
+        gram = np.triu(self.gram) + np.triu(self.gram, 1).T
+        for _ in range(2):  # rows, then columns
+            changed = matrix.T @ gram[fixed:].reshape(len(matrix), -1)
+            gram = np.concatenate([gram[:fixed], changed.reshape(-1, gram.shape[1])]).T
+        self.gram = np.ascontiguousarray(gram)
+
+    def _repivot(self, points: Floats, time: int) -> None:
+        """Choose the windows afresh, most novel first, among the active ones and the points.
+
+        Admission in order of arrival can crowd windows until no more can be added safely.
+        """
+        old, structure = self.active, self.structure
+        known = np.flatnonzero(~np.isnan(points).any(axis=1))
+        centres = old.centres[:, : old.size].T
+        pool, times = np.vstack([centres, points[known]]), np.append(old.origins[: old.size], time + known)
+        new = ActiveSet.covering(pool, times, structure.threshold / 2, structure.capacity)[0]
+        self._change_basis(whiten(old.upper, new.encode(centres)[0].T).T)
+        self.active = new.copy(structure.capacity)
 
     def _make_room_for_features(self) -> None:
         size = 1 + len(self.structure.linear) + self.active.size * self.structure.depth
@@ -114,8 +136,6 @@ class Learner:
         newcomer has to beat the whole past with this block alone, which stops churn.
         """
         active, newcomer = self.active, int(novelty.argmax())
-        if not active.size or novelty[newcomer] <= self.structure.threshold:
-            return False
         lag_zero = slice(1 + len(self.structure.linear), None, self.structure.depth)
         past = self.gram[lag_zero, lag_zero]
         energy = np.triu(past) + np.triu(past, 1).T + phi.T @ phi

@@ -19,7 +19,7 @@ WILD = 10.0  # an error of this many standard deviations may be an outlier
 WILD_SHARE = 0.1  # if it is also this large, in units of the output's own spread
 
 # Entries of State.numbers.
-_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE = range(8)
+_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE, _LOW, _HIGH = range(10)
 # Entries of State.counts.
 _OUTPUTS, _LINEAR, _WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _GATES = range(7)
 # Rows of State.vectors.
@@ -95,6 +95,7 @@ class Live:
         last_gap = np.flatnonzero(np.isnan(given[:first]).any(axis=1)).max(initial=-1)
         noise = structure.noise, structure.least_noise, posterior.stated_noise
         numbers = *noise, structure.threshold, posterior.misfit, posterior.rows, 0.0, 0.0
+        numbers += structure.limits
         sizes = len(self._start.posteriors), len(structure.linear), active.size
         counts = *sizes, -1, last_gap, structure.memory, gates
         return State(
@@ -192,7 +193,8 @@ def _prepare(state: State, t: int) -> None:
         variance += vectors[_PRIOR, h] * max(novelty[h] - numbers[_THRESHOLD], 0.0)
     output = state.taps[0, 0]
     base = filled[t - 1, output] if state.taps[0, 2] else state.scaling[0, output]
-    numbers[_MEAN] = base + dot(solved, vectors[_ROTATED]) / state.scaling[1, output]
+    mean = base + dot(solved, vectors[_ROTATED]) / state.scaling[1, output]
+    numbers[_MEAN] = min(max(mean, numbers[_LOW]), numbers[_HIGH])
     numbers[_VARIANCE] = variance / state.scaling[1, output] ** 2
 
 
@@ -235,7 +237,7 @@ def _learn(state: State, t: int) -> None:
         vectors[_LAST_NOVELTY, h] = novelty[h]
     for f in range(size):
         vectors[_LAST_ROW, f] = row[f]
-    if complete:
+    if complete and trusted[t, output] != numbers[_LOW] and trusted[t, output] != numbers[_HIGH]:
         tap_values_at(trusted, t, state.taps[:1], state.scaling, vectors[_TAPS])
         left = add_row(state.factor, vectors[_ROTATED], row[:size], vectors[_TAPS, 0])
         numbers[_MISFIT] += left**2

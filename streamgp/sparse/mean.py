@@ -27,6 +27,7 @@ class MeanFunction(NamedTuple):
     projection: Floats  # (r, P)
     centres: Floats  # (r, M)
     heights: Floats  # (H, M)
+    limits: tuple[float, float]  # the mean is clipped to these; infinite unless the output saturates
 
     @classmethod
     def of(cls, structure: Structure, active: ActiveSet, weights: Floats) -> "MeanFunction":
@@ -58,6 +59,7 @@ class MeanFunction(NamedTuple):
             per_read[1:],
             active.centres[:, : active.size].copy(),
             np.ascontiguousarray(solve(active.upper, by_lag) * scale),
+            structure.limits,
         )
 
     @property

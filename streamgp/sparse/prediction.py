@@ -11,7 +11,7 @@ from streamgp.sparse import bands
 from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.simulation import Simulator
 
-_DIVERGED = 1e150
+DIVERGED = 1e150
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Predictor:
         first, known = len(history), ~np.isnan(record[:, : len(self.posteriors)])
         if horizon > 1:
             mean = self.simulator.ahead(filled, first, horizon)
-        _check_bounded(mean, first_step)
+        check_bounded(mean, first_step)
         if not with_std:
             return mean, None
         return mean, np.sqrt(bands.variance(self.posteriors, filled, known, horizon))
@@ -68,7 +68,7 @@ class Predictor:
         """Sample paths (count, n, q): each draws its weights once and its noise at every step."""
         random, first = np.random.default_rng(seed), len(history)
         mean, filled = self.run(history, record)
-        _check_bounded(mean, 0)
+        check_bounded(mean, 0)
         spread = np.sqrt(bands.shock_variance(self.posteriors, filled, first))
         paths = np.empty((count, *mean.shape))
         for path in paths:
@@ -79,11 +79,11 @@ class Predictor:
             filled[first:] = record
             Simulator.of(means).run(filled, first, spread * random.standard_normal(spread.shape))
             path[:] = filled[first:, : len(means)]
-            _check_bounded(path, 0)
+            check_bounded(path, 0)
         return paths
 
 
-def _check_bounded(outputs: Floats, first_step: int) -> None:
-    bounded = (np.abs(outputs) < _DIVERGED).all(axis=1)
+def check_bounded(outputs: Floats, first_step: int) -> None:
+    bounded = (np.abs(outputs) < DIVERGED).all(axis=1)
     if not bounded.all():
         raise DivergenceError(first_step + int(bounded.argmin()))

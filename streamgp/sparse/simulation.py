@@ -20,7 +20,7 @@ class Simulator(NamedTuple):
     sizes: Ints  # (q, 5): the output's column, P, r, M and H
     reads: Ints  # (q, P, 2)
     affine: Floats  # (q, 2 + r, P): offsets, linear, projection
-    biases: Floats  # (q,)
+    constants: Floats  # (q, 3): the bias and the limits
     centres: Floats  # (q, r, M)
     heights: Floats  # (q, M, H)
     memory: int
@@ -31,7 +31,7 @@ class Simulator(NamedTuple):
             np.array([(m.output, len(m.reads), *m.centres.shape, len(m.heights)) for m in means]),
             _stack([m.reads for m in means]),
             _stack([np.vstack([m.offsets, m.linear, m.projection]) for m in means]),
-            np.array([m.bias for m in means]),
+            np.array([(m.bias, *m.limits) for m in means]),
             _stack([m.centres for m in means]),
             _stack([m.heights.T for m in means]),
             max(m.memory for m in means),
@@ -62,16 +62,23 @@ def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return stacked
 
 
-@summing_kernel
+@kernel
 def _run(model: Simulator, record: Floats, out: Floats) -> None:
-    """Add the predictions for the last len(out) times to out."""
+    depth = model.heights.shape[2]
+    advance(model, record, out, np.zeros((out.shape[1], out.shape[0] + 2 * depth)), depth - 1)
+
+
+@summing_kernel
+def advance(model: Simulator, record: Floats, out: Floats, due: Floats, lead: int) -> None:
+    """Add the predictions for the last len(out) times to out, after `lead` earlier windows.
+
+    due[o, i] gathers what the f_h of earlier windows add to the time H - 1 - i before the first.
+    """
     n, outputs = record.shape[0], out.shape[1]
     first, depth = n - out.shape[0], model.heights.shape[2]
     values, sums = np.empty(model.reads.shape[1]), np.empty(model.affine.shape[1] - 1)
     kernels = np.empty(model.centres.shape[2])
-    # due[o, i] gathers what the f_h of earlier windows add to time first - depth + 1 + i.
-    due = np.zeros((outputs, out.shape[0] + 2 * depth))
-    for t in range(first - depth + 1, n):
+    for t in range(first - lead, n):
         for signal in range(model.sizes[-1, 0] + 1, record.shape[1]):
             if np.isnan(record[t, signal]):
                 record[t, signal] = record[t - 1, signal]
@@ -93,7 +100,9 @@ def _run(model: Simulator, record: Floats, out: Floats) -> None:
                 for h in range(lags):
                     ahead[h] += model.heights[o, m, h] * kernels[m]
             if t >= first:
-                out[t - first, o] += model.biases[o] + sums[0] + ahead[0]
+                bias, low, high = model.constants[o]
+                value = out[t - first, o] + bias + sums[0] + ahead[0]
+                out[t - first, o] = low if value < low else high if value > high else value
                 if np.isnan(record[t, column]):
                     record[t, column] = out[t - first, o]
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamgp.compiled import Floats, Ints
+from streamgp.compiled import Flags, Floats, Ints
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.records.taps import samples_read, tap_values
 
@@ -33,6 +33,7 @@ class Structure:
     threshold: float  # the novelty at which a window is admitted
     capacity: int  # the most windows that the active set may hold
     least_noise: float = 0.0  # the estimate of the noise variance stays above this
+    limits: tuple[float, float] = (-np.inf, np.inf)  # where the output saturates, in its own units
 
     @property
     def output(self) -> int:
@@ -62,6 +63,11 @@ class Structure:
     def ridge(self, windows: int) -> Floats:
         """Noise variance over prior variance, for each feature."""
         return self.noise / np.concatenate([self.linear_prior, np.tile(self.lag_prior, windows)])
+
+    def unsaturated(self, record: Floats) -> Flags:
+        """(n,): a saturated output says only that the model's value lies beyond, so it is not learned."""
+        values = record[:, self.output]
+        return (values != self.limits[0]) & (values != self.limits[1])
 
     def points(self, record: Floats, first: int = 0) -> Floats:
         """z (n - first, r) from time `first` on; NaN where the window touches a gap."""

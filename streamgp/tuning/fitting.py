@@ -74,6 +74,7 @@ class Fitter:
     budget: int
     noise_floor: float = 0.0  # standardised variance
     share: float = 1.0  # the sample's part of the rows that the model will learn from
+    limits: tuple[float, float] = (-np.inf, np.inf)
     work: float = 0.0
     costs: dict[int, float] = field(default_factory=dict)  # the lowest J for each p
 
@@ -83,7 +84,8 @@ class Fitter:
         if len(sample) <= max(sample.reach, design.memory) or room < (3 if design.window else 0):
             return None
         structure = self._outline(design)
-        used = complete_rows(sample.record, structure.reads) & sample.scored
+        complete = complete_rows(sample.record, structure.reads) & sample.scored
+        used = complete & structure.unsaturated(sample.record)
         rows = int(np.count_nonzero(used))
         if rows < 1 + 4 * len(design.window):
             return None
@@ -132,7 +134,7 @@ class Fitter:
         charge = occam + 0.4 * np.log(rows) * free + 0.3 * count
         # The model will learn from more rows than it is tuned on, and can afford more detail.
         complexity = max(charge * self.share + 0.5 * free * (1 - self.share), 0.0) / rows
-        free_run = max(self._free_run(tuned, active, found.weights, used), np.sqrt(found.level))
+        free_run = max(self._free_run(tuned, active, found.weights, complete), np.sqrt(found.level))
         return Fit(design, tuned, active, points, matrix, used, gram, found, free_run, complexity)
 
     def _free_run(
@@ -154,7 +156,7 @@ class Fitter:
         """The design's taps, with placeholders for everything that is tuned."""
         taps = tap_array([design.target]), tap_array(design.linear), tap_array(design.window)
         priors = np.ones(len(design.linear)), np.ones(design.depth)
-        return Structure(self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0)
+        return Structure(self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0, 0.0, self.limits)
 
     def _cover(
         self, design: Design, points: Floats, used: Flags, room: int

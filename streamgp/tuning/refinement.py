@@ -34,6 +34,10 @@ class FreeRun:
         run = Simulator.of([posterior.mean for posterior in posteriors]).run(
             self.filled, sample.reach
         )
+        low, high = np.array([posterior.structure.limits for posterior in posteriors]).T
+        self.moving = np.ones_like(self.known)  # a saturated prediction answers to nothing
+        self.moving[sample.reach :] = (run != low) & (run != high)
+        self.known |= ~self.moving
         self.errors = np.zeros(self.known.shape)
         for index, column in enumerate(self.columns):
             rows = np.flatnonzero(self.scored[:, index])
@@ -59,7 +63,7 @@ class FreeRun:
             propagate(
                 np.ascontiguousarray(feedback), self.known[piece].copy(), start, past, effects
             )
-            effects *= (self.scored[piece] * gains * posterior.structure.scale)[:, :, None]
+            effects *= (self.scored[piece] * self.moving[piece] * gains * posterior.structure.scale)[:, :, None]
             rows = effects.reshape(-1, size)
             hessian += rows.T @ rows
             gradient += (self.errors[piece] / np.sqrt(self.squares)).ravel() @ rows

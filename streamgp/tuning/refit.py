@@ -84,7 +84,7 @@ def refit(task: Task) -> Outcome:
 def _fitter(task: Task, sample: Sample, output: int) -> Fitter:
     floor = ((task.options.noise_std or 0.0) * sample.scaling[1, output]) ** 2
     share = float(np.clip(len(sample) / task.expected_rows, 0.25, 1.0))
-    return Fitter(sample, task.options.budget, floor, share)
+    return Fitter(sample, task.options.budget, floor, share, steering.saturation(task.sample, output))
 
 
 def _search_output(

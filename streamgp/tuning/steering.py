@@ -37,6 +37,26 @@ def relevant_lags(sample: Sample, space: Space, residual: Floats) -> list[tuple[
     return peaks
 
 
+def saturation(sample: Sample, output: int) -> tuple[float, float]:
+    """The lowest and highest value of an output, where it sticks to them; otherwise infinities.
+
+    It sticks if it comes back to exactly that value, far more often than to the next one, and
+    stays there while the inputs move.
+    """
+    values = sample.record[:, output]
+    levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    limits = [-np.inf, np.inf]
+    if len(levels) >= 16:
+        driven = np.abs(np.diff(sample.record[:, sample.outputs :], axis=0)).sum(axis=1) > 0
+        for side, (end, inner) in enumerate(((0, slice(1, 4)), (-1, slice(-4, -1)))):
+            there = values == levels[end]
+            visits = np.count_nonzero(there[1:] & ~there[:-1])
+            often = counts[end] >= max(8, 0.005 * counts.sum(), 4 * counts[inner].max())
+            if often and visits >= 2 and np.count_nonzero(driven & there[1:] & there[:-1]) >= 8:
+                limits[side] = float(levels[end])
+    return limits[0], limits[1]
+
+
 def first_lags(sample: Sample, options: Options) -> list[int]:
     """For each signal, the first lag that a model may use.
 

@@ -13,7 +13,7 @@ from streamgp.sparse.learner import Learner
 from streamgp.sparse.structure import Structure
 from streamgp.sparse.team import Team
 from streamgp.tuning import isotropic, verdicts
-from streamgp.tuning.monitor import Monitor
+from streamgp.tuning.monitor import MOST_OUTLIERS, Monitor, screen
 from streamgp.tuning.refit import Choice, Outcome, Task, refit
 from streamgp.tuning.search import Lead
 from streamgp.tuning.stretches import CAPACITY, STRETCH, KeptStretches, spread_of
@@ -152,6 +152,7 @@ class Supervisor:
         if self.frozen or (self.monitor.streak and not self.monitor.alarmed and now > _RECENT):
             return
         if self.monitor.alarmed or now >= self.due:
+            self._screen_the_start(now)
             task = self._task(now, self._allowance(now))
             recent = (
                 self.kept.sample(len(self.leads), now - _RECENT) if self.monitor.alarmed else None
@@ -163,6 +164,16 @@ class Supervisor:
                 pool.shutdown(wait=False)
             else:
                 self._conclude(*verdicts.run(*arguments), now)
+
+    def _screen_the_start(self, now: int) -> None:
+        """The first samples met a model too young to tell an outlier; look at them again."""
+        first, reference = self.kept.stretches[0], self.team.reference
+        if first.start == self.origin and 256 <= now - self.origin <= 2048:
+            stop = min([256, *(time - first.start for time in first.breaks if time > first.start)])
+            history = reference.at_rest(first.values, reference.memory)
+            record = np.concatenate([history, first.values[:stop]])
+            screen(reference, history, record, MOST_OUTLIERS)
+            first.values[:stop] = record[len(history) :]
 
     def _allowance(self, now: int) -> float:
         """Work for a refit that nobody asked for: it grows with the data, until those are many."""

@@ -30,7 +30,7 @@ class Folds:
         added = slice(fit.active.size, active.size)
         active.origins[added] = sample.times[active.origins[added]]
         matrix = structure.design(record, phi)
-        used = complete_rows(record, structure.reads)
+        used = complete_rows(record, structure.reads) & structure.unsaturated(record)
         self.parts = []
         for start, stop in _edges(sample):
             part, rows = Learner.start(structure, active), np.zeros_like(used)
