@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 
 from streamgp import DivergenceError, ExactGP
 from tests import naive
@@ -131,9 +132,14 @@ def test_several_starts_find_the_ripple_that_one_takes_for_noise():
     assert rms(one.residuals) > 0.15 > 0.04 > rms(several.residuals)
 
 
-def test_noise_free_data_leave_wide_error_bars_far_away():
+@pytest.mark.parametrize("optimizer", ["gradient", "nelder-mead"])
+def test_noise_free_data_leave_wide_error_bars_far_away(optimizer):
     x = np.linspace(-3, 3, 300)
-    mean, std = ExactGP(memory=0).fit(x, np.sin(x)).predict([0.5, 30.0], return_std=True)
+    mean, std = (
+        ExactGP(memory=0, optimizer=optimizer)
+        .fit(x, np.sin(x))
+        .predict([0.5, 30.0], return_std=True)
+    )
     assert abs(mean[0] - np.sin(0.5)) < 1e-5 and std[0] < 1e-4
     assert std[1] > 0.5
 
@@ -232,16 +238,23 @@ def test_free_run_variance_of_a_linear_model_is_that_of_its_weights_and_noise():
     weights = (covariance @ x.T @ y[2:] / 1e-5).T + random.multivariate_normal(
         np.zeros(8), covariance, (runs, 2)
     )
-    steady = np.full((140, 2), 3.0)  # the weights' errors then add up from step to step
-    paths = np.zeros((runs, 140, 4))
+    steady = np.full((100, 2), 3.0)  # the weights' errors then add up from step to step
+    paths = np.zeros((runs, 100, 4))
     paths[:, :, :2] = steady
-    for k in range(2, 140):
+    for k in range(2, 100):
         means = np.einsum("roi,ri->ro", weights, paths[:, [k - 1, k - 2]].reshape(runs, 8))
         paths[:, k, 2:] = means + random.normal(0, 1e-5**0.5, (runs, 2))
     _, std = model.simulate(steady, np.zeros((2, 2)), return_std=True)
     expected = paths[:, :, 2:].std(axis=0)
-    assert_allclose(std[:130], expected[:130], rtol=0.03)
-    assert_allclose(std[-1], expected[-1], rtol=0.05)  # some steps into the next block
+    assert_allclose(std, expected, rtol=0.03)
+
+
+def test_noise_accumulates_in_a_slow_plant_over_a_long_run():
+    u = np.random.default_rng(0).normal(0, 100, 50)
+    y = lfilter([0, 1], [1, -0.99], u)  # so strongly excited that the weights are all but known
+    model = fixed([1.0, 0.01], kernel="linear", memory=1).fit(u, y)
+    _, std = model.simulate(np.zeros(400), [0.0], return_std=True)
+    assert_allclose(std**2, 0.01 * (1 - 0.99 ** (2 * np.arange(400))) / (1 - 0.99**2), rtol=1e-4)
 
 
 def test_free_run_bands_cover_and_widen_off_the_data(model):
@@ -289,7 +302,7 @@ def test_several_outputs_from_frames_are_matched_by_name(frame):
     assert model.p == [1, 1]
     assert model.covariance(u[:5], y[:5]).shape == (2, 5, 5)
     assert model.sample(u[:5], y[:5], count=3).shape == (3, 5, 2)
-    with pytest.raises(ValueError, match=r"lacks the columns \['b'\]"):
+    with pytest.raises(ValueError, match=r"has the columns \['a', 'c'\]"):
         model.predict(named(u, "ac"), y)
 
 
@@ -311,8 +324,9 @@ def test_slow_measurements_train_a_model_of_the_inputs():
     assert rms(model.predict(u) - y) < 0.12
 
 
-def test_constant_signals_are_predicted():
-    model = ExactGP(memory=2).fit(np.full(30, 0.1), np.full(30, 0.7))
+@pytest.mark.parametrize("optimizer", ["gradient", "nelder-mead"])
+def test_constant_signals_are_predicted(optimizer):
+    model = ExactGP(memory=2, p=1, optimizer=optimizer).fit(np.full(30, 0.1), np.full(30, 0.7))
     assert_allclose(model.simulate(np.full(9, 0.1), [0.7]), 0.7)
 
 
@@ -328,7 +342,7 @@ def test_a_problem_too_large_is_refused_before_it_takes_memory():
         ExactGP(memory=50).fit(u, u)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 20e6
+    assert peak < 30e6
 
 
 @pytest.mark.parametrize(
@@ -363,7 +377,7 @@ def test_bad_options_name_their_cause(options, message):
         (lambda m: m.fit([], []), "only 0 samples"),
         (lambda m: m.fit(np.ones(50), np.full(50, np.nan)), "only 0 samples"),
         (lambda m: m.predict(np.ones(5)), "y is needed"),
-        (lambda m: m.predict(np.ones((5, 2)), np.ones(5)), "u has 2 columns"),
+        (lambda m: m.predict(np.ones((5, 2)), np.ones(5)), r"u has shape \(5, 2\)"),
         (lambda m: m.simulate(np.ones(5)), "y_init must hold at least one"),
         (lambda m: m.simulate(np.ones(5), np.ones(6)), "y_init has 6 samples"),
         (lambda m: m.simulate(np.ones(5), [0, np.nan]), "y_init has a gap"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,10 @@ from streamgp.kernels.base import Kernel
 from streamgp.kernels.linear import Linear
 from streamgp.kernels.metric import LengthScales, Projection
 from streamgp.kernels.mixture import Mixture
+from streamgp.records.columns import LONGEST_RUN, check_count
 
 MOST_COLUMNS = 4000  # lags times signals; W is square in them
 MOST_STARTS = 1000
-
-
-def check_count(name: str, value: Any, least: int, most: float = np.inf) -> None:
-    """Raise a ValueError unless `value` is a whole number in the range."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        allowed = f"of at least {least}" if most == np.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {allowed}, not {value!r}")
 
 
 def _check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -59,19 +49,19 @@ class Options:
         _check_choice("optimizer", self.optimizer, [*OPTIMIZERS, None])
         for name in ("autoregressive", "feedthrough", "standardise"):
             _check_choice(name, getattr(self, name), [True, False])
-        check_count("memory", self.memory, 0, MOST_COLUMNS)
-        check_count("starts", self.starts, 1, MOST_STARTS)
+        check_count(self.memory, "memory", 0, MOST_COLUMNS)
+        check_count(self.starts, "starts", 1, MOST_STARTS)
         for name, least in (("rank", 1), ("folds", 2), ("subset", 2)):
             value = getattr(self, name)
             if value is not None and not (name == "subset" and isinstance(value, slice)):
-                check_count(name, value, least)
+                check_count(value, name, least, LONGEST_RUN)
         if not (isinstance(self.max_gigabytes, Real) and self.max_gigabytes > 0):
             raise ValueError(f"max_gigabytes must be positive, not {self.max_gigabytes!r}")
         if self.p is not None:
             if not self._is_mixture:
                 raise ValueError("p needs kernel='mixture' and a memory of at least 1")
             for p in self.p or [self.p]:
-                check_count("p", p, 1, self.memory)
+                check_count(p, "p", 1, self.memory)
         if self.rank is not None and self.metric != "full":
             raise ValueError("rank needs metric='full'")
         if self.kernel == "linear" and self.metric != "isotropic":

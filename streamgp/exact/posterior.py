@@ -58,20 +58,22 @@ class Posterior:
         by_kernel = self.kernel.gradient(self.theta[:-1], self.train, slopes)
         return np.append(by_kernel, self.theta[-1] * slopes.trace())
 
-    def mean(self, windows: Floats) -> Floats:
-        """k(x, X) α for windows (n, memory, signals)."""
-        return self._cross(windows) @ self.alpha
+    def moments(self, windows: Floats, with_variance: bool = False) -> tuple[Floats, Floats]:
+        """The mean k(x, X) α of f at windows (n, memory, signals), and its variance or zeros.
 
-    def variance(self, windows: Floats, noise: bool) -> Floats:
-        """k(x, x) - |L⁻¹ k(X, x)|², plus σn² on request."""
-        explained = self._explained(windows)
+        The variance is k(x, x) - |L⁻¹ k(X, x)|².
+        """
+        cross = self._cross(windows)
+        mean = np.einsum("ij,j->i", cross, self.alpha)  # `@` would wake NumPy's BLAS threads
+        if not with_variance:
+            return mean, np.zeros(len(mean))
+        explained = self._explained(cross)
         prior = self.kernel.diagonal(self.theta[:-1], windows)
-        latent = np.maximum(prior - np.einsum("ij,ij->j", explained, explained), 0.0)
-        return latent + noise * self.theta[-1]
+        return mean, np.maximum(prior - np.einsum("ij,ij->j", explained, explained), 0.0)
 
     def covariance(self, windows: Floats, noise: bool) -> Floats:
-        """The joint version of `variance`, shape (n, n)."""
-        explained = self._explained(windows)
+        """The joint covariance of f, plus σn² I on request; shape (n, n)."""
+        explained = self._explained(self._cross(windows))
         lower = self.kernel.gram(self.theta[:-1], self.kernel.prepare(windows))
         lower -= explained.T @ explained
         variances = np.maximum(lower.diagonal(), 0.0) + noise * self.theta[-1]
@@ -86,15 +88,15 @@ class Posterior:
         return vectors * np.sqrt(np.maximum(values, 0.0))
 
     def jacobian(self, windows: Floats) -> Floats:
-        """The derivative of `mean` by each window."""
+        """The derivative of the mean by each window."""
         return self.kernel.jacobian(self.theta[:-1], windows, self.train, self.alpha)
 
     def stepper(self, first: Floats) -> Callable[[Floats], float]:
-        """`mean` for the window `first` and its successors, one at a time."""
+        """The mean for the window `first` and its successors, one at a time."""
         return self.kernel.stepper(self.theta[:-1], first, self.train, self.alpha)
 
     def _cross(self, windows: Floats) -> Floats:
         return self.kernel.cross(self.theta[:-1], windows, self.train)
 
-    def _explained(self, windows: Floats) -> Floats:
-        return dtrsm(1.0, self._upper, self._cross(windows).T, trans_a=1, overwrite_b=True)
+    def _explained(self, cross: Floats) -> Floats:
+        return dtrsm(1.0, self._upper, cross.T, trans_a=1, overwrite_b=True)

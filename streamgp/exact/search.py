@@ -52,6 +52,9 @@ class Objective:
         self.kernel, self.train, self.targets = kernel, kernel.prepare(windows), targets
         self._positive = np.append(kernel.positive, True)
         self._power = float(np.mean(targets**2)) or 1.0
+        self._range = np.where(self._positive, _LOG_RANGE, np.inf)
+        # Rounding moves the eigenvalues of K by about √n ε.
+        self._least_noise_ratio = _NOISE_RATIO_LIMITS[0] * math.sqrt(len(targets))
 
     def coordinates(self, theta: Floats) -> Floats:
         return np.log(theta, out=theta.copy(), where=self._positive)
@@ -82,15 +85,23 @@ class Objective:
 
     def nelder_mead(self, start: Floats) -> Optimum:
         """The simplex method on all the coordinates."""
-        self.posterior(start)  # a singular start is the caller's error
+        first = self.coordinates(self._above_noise_floor(start))
         with np.errstate(all="ignore"):  # a vertex that overflows has an infinite J, and loses
             found = minimize(
                 lambda coordinates: self.cost(self.theta(coordinates)),
-                self.coordinates(start),
+                first,
                 method="Nelder-Mead",
                 options={**SIMPLEX_TOLERANCES, "maxfev": 500 * len(start)},
             )
-        return Optimum(self.theta(found.x), float(found.fun))
+        # Noise-free data lead the simplex to the edge of what can be factorised.
+        last = np.clip(found.x, first - self._range, first + self._range)
+        theta = self._above_noise_floor(self.theta(last))
+        return Optimum(theta, self.cost(theta))
+
+    def _above_noise_floor(self, theta: Floats) -> Floats:
+        level, _ = self.kernel.level(theta[:-1], self.train)
+        floor = max(self._least_noise_ratio * level, _LEAST_NOISE * self._power)
+        return np.append(theta[:-1], max(theta[-1], floor))
 
     def profiled(self, point: Floats) -> tuple[Optimum, Floats]:
         """The best θ on a ray, and the gradient of its J by `point`.
@@ -118,11 +129,9 @@ class Objective:
         count, amplitude = len(self.targets), self.kernel.amplitude_index
         point = self.coordinates(start)
         point[-1] -= math.log(self.kernel.level(start[:-1], self.train)[0])
-        reach = np.where(self._positive, _LOG_RANGE, np.inf)
-        low, high = point - reach, point + reach
+        low, high = point - self._range, point + self._range
         high[:-1] = np.minimum(high[:-1], np.log(self.kernel.largest))
-        low[-1], high[-1] = np.log(_NOISE_RATIO_LIMITS)
-        low[-1] += math.log(count) / 2  # rounding moves the eigenvalues of K by about √n ε
+        low[-1], high[-1] = np.log([self._least_noise_ratio, _NOISE_RATIO_LIMITS[1]])
         visited: list[Optimum] = []
 
         def per_sample(point: Floats) -> tuple[float, Floats]:

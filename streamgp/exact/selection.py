@@ -1,5 +1,6 @@
 """Fit one output with each candidate kernel, and choose by J or by cross-validation."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,12 +26,14 @@ class Choice(NamedTuple):
     best: Candidate
     candidates: list[Candidate]
     posterior: Posterior
+    cost: float  # J on all the training samples
+    residuals: Floats
 
 
 def choose(options: Options, windows: Floats, targets: Floats, unit: float) -> Choice:
     """The best kernel for windows (n, memory, signals) and targets (n,).
 
-    Scores are in the output's own units, of which a target of 1 stands for `unit`.
+    Scores and residuals are in the output's own units, of which a target of 1 stands for `unit`.
     """
     kernels = options.kernels(windows.shape[2])
     # Every p is tuned on the same samples, or their J could not be compared.
@@ -42,10 +45,11 @@ def choose(options: Options, windows: Floats, targets: Floats, unit: float) -> C
         error = None
         if options.folds is not None:
             error = unit * _cross_validate(replace(options, theta=theta), kernel, windows, targets)
-        candidates.append(Candidate(p, theta, cost + len(rows) * float(np.log(unit)), error))
+        candidates.append(Candidate(p, theta, cost + len(rows) * math.log(unit), error))
     best = min(candidates, key=lambda c: c.J if c.validation_rmse is None else c.validation_rmse)
     posterior = Objective(kernels[best.p], windows, targets).posterior(best.theta)
-    return Choice(best, candidates, posterior)
+    cost = posterior.cost() + len(targets) * math.log(unit)
+    return Choice(best, candidates, posterior, cost, unit * best.theta[-1] * posterior.alpha)
 
 
 def _tuning_rows(options: Options, kernel: Kernel, windows: Floats, targets: Floats) -> Ints:
@@ -82,5 +86,5 @@ def _cross_validate(options: Options, kernel: Kernel, windows: Floats, targets: 
         rows = kept[_tuning_rows(options, kernel, windows[kept], targets[kept])]
         theta = _tune(options, kernel, windows[rows], targets[rows]).theta
         posterior = Objective(kernel, windows[kept], targets[kept]).posterior(theta)
-        errors.append(targets[fold] - posterior.mean(windows[fold]))
+        errors.append(targets[fold] - posterior.moments(windows[fold])[0])
     return float(np.sqrt(np.mean(np.concatenate(errors) ** 2)))
