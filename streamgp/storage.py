@@ -16,6 +16,7 @@ from streamgp.options import Isotropic, Options
 from streamgp.records.columns import Columns
 from streamgp.sparse.active import ActiveSet
 from streamgp.sparse.learner import Learner
+from streamgp.sparse.mean import MeanFunction
 from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.prediction import Predictor
 from streamgp.sparse.structure import Structure
@@ -48,7 +49,7 @@ CLASSES = {
             Monitor,
             Options,
         ),
-        *(Posterior, Predictor, Refit, Stream, Stretch, Structure, Supervisor, Team, Trial),
+        *(MeanFunction, Posterior, Predictor, Refit, Stream, Stretch, Structure, Supervisor, Team, Trial),
     )
 }
 _DAMAGE = (

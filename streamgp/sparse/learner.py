@@ -83,8 +83,13 @@ class Learner:
         self.gram *= factor
         self.rows *= factor
 
-    def move(self, posterior: Posterior, shift: Floats) -> None:
-        """Shift R · weights, as if the targets had been different. Later rows dilute the shift."""
+    def move(self, weights: Floats) -> None:
+        """Make these the mean weights, as if the targets had been different.
+
+        Later rows dilute the change.
+        """
+        posterior = self.posterior()
+        shift = posterior.factor @ weights - posterior.rotated
         self.gram[0, 1:] += shift @ posterior.factor
         self.gram[0, 0] += 2 * shift @ (posterior.rotated + shift)
 

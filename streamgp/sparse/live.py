@@ -19,7 +19,7 @@ WILD = 10.0  # an error of this many standard deviations may be an outlier
 WILD_SHARE = 0.1  # if it is also this large, in units of the output's own spread
 
 # Entries of State.numbers.
-_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE, _LOW, _HIGH = range(10)
+_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE, _LOW, _HIGH, _BASE = range(11)
 # Entries of State.counts.
 _OUTPUTS, _LINEAR, _WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _GATES = range(7)
 # Rows of State.vectors.
@@ -72,6 +72,8 @@ class Live:
         )
         self._states = [self._state(posterior, given, gates) for posterior in start.posteriors]
         self._predictor: Predictor | None = start
+        pairs = zip(start.posteriors, self._states, strict=True)
+        self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
 
     def _state(self, posterior: Posterior, given: Floats, gates: int) -> State:
         structure, first = posterior.structure, self._done
@@ -95,7 +97,7 @@ class Live:
         last_gap = np.flatnonzero(np.isnan(given[:first]).any(axis=1)).max(initial=-1)
         noise = structure.noise, structure.least_noise, posterior.stated_noise
         numbers = *noise, structure.threshold, posterior.misfit, posterior.rows, 0.0, 0.0
-        numbers += structure.limits
+        numbers += (*structure.limits, 0.0)
         sizes = len(self._start.posteriors), len(structure.linear), active.size
         counts = *sizes, -1, last_gap, structure.memory, gates
         return State(
@@ -106,12 +108,13 @@ class Live:
 
     def predict(self, stop: int) -> list[tuple[float, float]]:
         """Each output's mean and variance at row `stop`, whose inputs stand in the buffer."""
-        if len(self._states) == 1:  # one call, for speed
+        if len(self._states) == 1 and not self._based:  # one call, for speed
             done, self._done = self._done, stop
             if stop > done:
                 self._predictor = None
             return [_advance(self._states[0], done, stop, True)]
         self._catch_up(stop)
+        self._set_bases(stop)
         return [_advance(state, stop, stop, True) for state in self._states]
 
     def snapshot(self, stop: int) -> tuple[Predictor, Floats, Floats]:
@@ -122,8 +125,14 @@ class Live:
             self._predictor = Predictor([_posterior(*pair) for pair in pairs])
         return self._predictor, self._records[0, :stop], self._records[1, :stop]
 
+    def _set_bases(self, t: int) -> None:
+        for structure, state in self._based:
+            piece = np.vstack([self._records[1, t - structure.memory - 1 : t], state.given[t]])
+            state.numbers[_BASE] = structure.base_values(piece, len(piece) - 1)[0]
+
     def _catch_up(self, stop: int) -> None:
         for t in range(self._done, stop):
+            self._set_bases(t)
             for state in self._states:
                 _advance(state, t, t + 1, False)
             self._done, self._predictor = t + 1, None
@@ -193,7 +202,7 @@ def _prepare(state: State, t: int) -> None:
         variance += vectors[_PRIOR, h] * max(novelty[h] - numbers[_THRESHOLD], 0.0)
     output = state.taps[0, 0]
     base = filled[t - 1, output] if state.taps[0, 2] else state.scaling[0, output]
-    mean = base + dot(solved, vectors[_ROTATED]) / state.scaling[1, output]
+    mean = base + (numbers[_BASE] + dot(solved, vectors[_ROTATED])) / state.scaling[1, output]
     numbers[_MEAN] = min(max(mean, numbers[_LOW]), numbers[_HIGH])
     numbers[_VARIANCE] = variance / state.scaling[1, output] ** 2
 
@@ -239,7 +248,7 @@ def _learn(state: State, t: int) -> None:
         vectors[_LAST_ROW, f] = row[f]
     if complete and trusted[t, output] != numbers[_LOW] and trusted[t, output] != numbers[_HIGH]:
         tap_values_at(trusted, t, state.taps[:1], state.scaling, vectors[_TAPS])
-        left = add_row(state.factor, vectors[_ROTATED], row[:size], vectors[_TAPS, 0])
+        left = add_row(state.factor, vectors[_ROTATED], row[:size], vectors[_TAPS, 0] - numbers[_BASE])
         numbers[_MISFIT] += left**2
         numbers[_ROWS] += 1.0
     for f in range(size + 1):

@@ -38,7 +38,7 @@ class Posterior:
 
     @cached_property
     def mean(self) -> MeanFunction:
-        return MeanFunction.of(self.structure, self.active, self.weights)
+        return mean_function(self.structure, self.active, self.weights)
 
     @cached_property
     def noise(self) -> float:
@@ -59,3 +59,38 @@ class Posterior:
         occam = np.log(np.diag(self.factor)).sum() - 0.5 * np.log(ridge).sum()
         spread = 0.5 * np.log(2 * np.pi * self.noise) + np.log(self.structure.scale)
         return float(0.5 * self.misfit / self.noise + occam + self.rows * spread)
+
+
+def mean_function(structure: Structure, active: ActiveSet, weights: Floats) -> MeanFunction:
+    """The mean that the given weights make."""
+    count, output, scale = len(structure.linear), structure.output, structure.scale
+    # A differenced target adds the last output to the prediction.
+    carried = np.array([[output, 1, 0]] * int(structure.target[0, 2]), np.int64).reshape(-1, 3)
+    taps = np.concatenate([structure.linear, carried, structure.window])
+    split = count + len(carried)
+    per_tap = np.zeros((1 + len(structure.projection), len(taps)))
+    per_tap[0, :count], per_tap[0, count:split] = weights[:count] * scale, scale
+    per_tap[1:, split:] = structure.projection
+
+    real, differenced = taps[:, 0] >= 0, taps[:, 2] == 1
+    pairs = np.concatenate([taps[real, :2], taps[differenced, :2] + (0, 1)])
+    signed = np.concatenate([per_tap[:, real], -per_tap[:, differenced]], axis=1)
+    span = structure.memory + 1
+    codes, place = np.unique(pairs[:, 0] * span + pairs[:, 1], return_inverse=True)
+    reads = np.column_stack(np.divmod(codes, span))
+    per_read = signed @ (place[:, None] == np.arange(len(codes)))
+    per_read *= structure.scaling[1, reads[:, 0]]
+
+    by_lag = weights[count:].reshape(active.size, structure.depth).T
+    return MeanFunction(
+        output,
+        reads,
+        structure.scaling[0, reads[:, 0]],
+        float(structure.scaling[0, output] + per_tap[0, ~real].sum()),
+        per_read[0],
+        per_read[1:],
+        active.centres[:, : active.size].copy(),
+        np.ascontiguousarray(solve(active.upper, by_lag) * scale),
+        structure.limits,
+        structure.base,
+    )

@@ -34,7 +34,7 @@ def linearise(posterior: Posterior, filled: Floats, first: int, q: int, lags: in
     return Linearisation(
         np.ascontiguousarray(rows),
         np.convolve(excess, structure.lag_prior, "valid"),
-        posterior.mean.jacobian(points, q, lags),
+        posterior.mean.jacobian(filled, first, q, lags),
     )
 
 

@@ -15,26 +15,30 @@ from streamgp.sparse.mean import MeanFunction
 
 
 class Simulator(NamedTuple):
-    """The outputs' mean functions, padded to common shapes and stacked along the first axis."""
+    """The summands of the outputs' mean functions, padded to common shapes and stacked."""
 
-    sizes: Ints  # (q, 5): the output's column, P, r, M and H
-    reads: Ints  # (q, P, 2)
-    affine: Floats  # (q, 2 + r, P): offsets, linear, projection
+    sizes: Ints  # (E, 5): the output that each adds to, P, r, M and H
+    reads: Ints  # (E, P, 2)
+    affine: Floats  # (E, 2 + r, P): offsets, linear, projection
+    centres: Floats  # (E, r, M)
+    heights: Floats  # (E, M, H)
+    columns: Ints  # (q,): where each output stands in a record
     constants: Floats  # (q, 3): the bias and the limits
-    centres: Floats  # (q, r, M)
-    heights: Floats  # (q, M, H)
     memory: int
 
     @classmethod
     def of(cls, means: Sequence[MeanFunction]) -> "Simulator":
+        owners, parts = zip(*((o, m) for o, mean in enumerate(means) for m in mean.summands), strict=True)
+        shapes = [(len(m.reads), *m.centres.shape, len(m.heights)) for m in parts]
         return cls(
-            np.array([(m.output, len(m.reads), *m.centres.shape, len(m.heights)) for m in means]),
-            _stack([m.reads for m in means]),
-            _stack([np.vstack([m.offsets, m.linear, m.projection]) for m in means]),
-            np.array([(m.bias, *m.limits) for m in means]),
-            _stack([m.centres for m in means]),
-            _stack([m.heights.T for m in means]),
-            max(m.memory for m in means),
+            np.column_stack([owners, shapes]),
+            _stack([m.reads for m in parts]),
+            _stack([np.vstack([m.offsets, m.linear, m.projection]) for m in parts]),
+            _stack([m.centres for m in parts]),
+            _stack([m.heights.T for m in parts]),
+            np.array([mean.output for mean in means]),
+            np.array([(sum(m.bias for m in mean.summands), *mean.limits) for mean in means]),
+            max(mean.memory for mean in means),
         )
 
     def run(self, record: Floats, first: int, shocks: Floats | None = None) -> Floats:
@@ -43,13 +47,13 @@ class Simulator(NamedTuple):
         record[:first] has no gaps and covers the memory. A missing output becomes its
         prediction plus shocks[t - first]; a missing input holds its last value.
         """
-        out = np.zeros((len(record) - first, len(self.sizes))) if shocks is None else shocks.copy()
+        out = np.zeros((len(record) - first, len(self.columns))) if shocks is None else shocks.copy()
         _run(self, record, out)
         return out
 
     def ahead(self, filled: Floats, first: int, horizon: int) -> Floats:
         """Predictions (n - first, q) of a record without gaps, from outputs `horizon` back."""
-        out = np.zeros((len(filled) - first, len(self.sizes)))
+        out = np.zeros((len(filled) - first, len(self.columns)))
         _ahead(self, filled, horizon, out)
         return out
 
@@ -79,32 +83,33 @@ def advance(model: Simulator, record: Floats, out: Floats, due: Floats, lead: in
     values, sums = np.empty(model.reads.shape[1]), np.empty(model.affine.shape[1] - 1)
     kernels = np.empty(model.centres.shape[2])
     for t in range(first - lead, n):
-        for signal in range(model.sizes[-1, 0] + 1, record.shape[1]):
+        for signal in range(model.columns[-1] + 1, record.shape[1]):
             if np.isnan(record[t, signal]):
                 record[t, signal] = record[t - 1, signal]
-        for o in range(outputs):
-            column, count, dimensions, windows, lags = model.sizes[o]
+        for e in range(model.sizes.shape[0]):
+            o, count, dimensions, windows, lags = model.sizes[e]
             if t <= first - lags:
                 continue
             for k in range(count):
-                at = max(t - model.reads[o, k, 1], 0)  # before `first`, only z is needed
-                values[k] = record[at, model.reads[o, k, 0]] - model.affine[o, 0, k]
+                at = max(t - model.reads[e, k, 1], 0)  # before `first`, only z is needed
+                values[k] = record[at, model.reads[e, k, 0]] - model.affine[e, 0, k]
             for d in range(dimensions + 1):
                 total = 0.0
                 for k in range(count):
-                    total += model.affine[o, d + 1, k] * values[k]
+                    total += model.affine[e, d + 1, k] * values[k]
                 sums[d] = total
             ahead = due[o, t - first + depth - 1 :]
-            gaussian_row(sums[1 : dimensions + 1], model.centres[o], kernels[:windows])
+            gaussian_row(sums[1 : dimensions + 1], model.centres[e], kernels[:windows])
             for m in range(windows):
                 for h in range(lags):
-                    ahead[h] += model.heights[o, m, h] * kernels[m]
-            if t >= first:
-                bias, low, high = model.constants[o]
-                value = out[t - first, o] + bias + sums[0] + ahead[0]
-                out[t - first, o] = low if value < low else high if value > high else value
-                if np.isnan(record[t, column]):
-                    record[t, column] = out[t - first, o]
+                    ahead[h] += model.heights[e, m, h] * kernels[m]
+            ahead[0] += sums[0]
+        for o in range(outputs if t >= first else 0):
+            bias, low, high = model.constants[o]
+            value = out[t - first, o] + bias + due[o, t - first + depth - 1]
+            out[t - first, o] = low if value < low else high if value > high else value
+            if np.isnan(record[t, model.columns[o]]):
+                record[t, model.columns[o]] = out[t - first, o]
 
 
 @kernel

@@ -1,6 +1,6 @@
 """What one output's model looks like before it has seen any data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.records.taps import samples_read, tap_values
+from streamgp.sparse.mean import MeanFunction
+from streamgp.sparse.simulation import Simulator
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,7 @@ class Structure:
     capacity: int  # the most windows that the active set may hold
     least_noise: float = 0.0  # the estimate of the noise variance stays above this
     limits: tuple[float, float] = (-np.inf, np.inf)  # where the output saturates, in its own units
+    base: tuple[MeanFunction, ...] = ()  # fixed functions whose sum is added to the target's mean
 
     @property
     def output(self) -> int:
@@ -53,6 +56,10 @@ class Structure:
     def reads(self) -> Ints:
         """(k, 2): every (signal, lag) that one row needs, the target included."""
         pairs = samples_read(self.target) | samples_read(self.linear)
+        for each in self.base:
+            delays = np.where(each.projection.any(axis=0), len(each.heights), 1).tolist()
+            reads = zip(each.reads.tolist(), delays, strict=True)
+            pairs |= {(signal, lag + h) for (signal, lag), count in reads for h in range(count)}
         return np.array(sorted(pairs | samples_read(self.window, self.depth)), dtype=np.int64)
 
     @cached_property
@@ -73,10 +80,21 @@ class Structure:
         """z (n - first, r) from time `first` on; NaN where the window touches a gap."""
         return tap_values(record, self.window, self.scaling, first) @ self.projection.T
 
+    def base_values(self, filled: Floats, first: int) -> Floats:
+        """The base's sum from time `first` on, standardised."""
+        return self._base_simulator.run(filled, min(first, len(filled)))[:, 0] / self.scale
+
+    @cached_property
+    def _base_simulator(self) -> Simulator:
+        return Simulator.of([replace(self.base[0], base=self.base[1:], limits=(-np.inf, np.inf))])
+
     def design(self, record: Floats, phi: Floats) -> ShiftedMatrix:
         """[target, features] for the last len(phi) times of the record; gaps count as zero."""
         heads, channel, delay = self._linear_channels
         values = tap_values(record, heads, self.scaling, len(record) - len(phi), 0.0)
+        if self.base:
+            first = max(len(record) - len(phi), self.memory)
+            values[first - len(record) + len(phi) :, 0] -= self.base_values(np.nan_to_num(record), first)
         window, lag = np.divmod(np.arange(phi.shape[1] * self.depth), self.depth)
         return ShiftedMatrix(
             np.concatenate([values, phi], axis=1),
@@ -88,9 +106,10 @@ class Structure:
     def _linear_channels(self) -> tuple[Ints, Ints, Ints]:
         """Runs of up to H consecutive lags share a channel: its tap, and each tap's place."""
         taps = np.concatenate([self.target, self.linear])
-        follows = (np.diff(taps, axis=0) == (0, 1, 0)).all(axis=1).tolist()
+        follows = (np.diff(taps, axis=0) == (0, 1, 0)).all(axis=1)
+        follows[:1] = False  # the target has a channel to itself
         delays = [0]
-        for joined in follows:
+        for joined in follows.tolist():
             delays.append((delays[-1] + 1) % self.depth if joined else 0)
         delay = np.array(delays)
         return taps[delay == 0], np.cumsum(delay == 0) - 1, delay

@@ -13,10 +13,10 @@ _FIRST_DAMPING = 1e-3
 _LONGEST_STEP = 0.7  # in standard deviations of z
 
 
-def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, bar: float = np.inf) -> Fit:
-    """Take up to `steps` steps, while each lowers the cost by the tolerance.
+def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: float = 0.0) -> Fit:
+    """Take up to `steps` steps, while each lowers J a row by the tolerance.
 
-    Gives up when even twice the promised gain would not get the cost below `bar`.
+    Gives up when even twice the promised gain would fall short of the `needed` one.
     """
     damping = _FIRST_DAMPING
     for _ in range(steps if len(fit.design.window) > 1 else 0):
@@ -25,7 +25,7 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, bar: float =
         for _ in range(3):
             step = _step(hessian, gradient, metric, damping)
             promised = -0.5 * np.log(max(1.0 - step @ gradient / squares, 1e-6))
-            if promised < tolerance or fit.cost - 2 * promised > bar:
+            if promised < tolerance or 2 * promised < needed:
                 return fit
             moved = fit.design.directions + step.reshape(fit.design.directions.shape)
             trial = fitter.fit(replace(fit.design, directions=moved), rounds=int(promised > 0.05))
@@ -33,8 +33,10 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, bar: float =
                 fit, damping = trial, damping / 10
                 break
             damping = max(damping * 30, 1e-2)
-        if (start.evidence.cost - fit.evidence.cost) / fit.rows < tolerance:
+        gain = (start.evidence.cost - fit.evidence.cost) / fit.rows
+        if gain < tolerance:
             break
+        needed -= gain
     return fit
 
 

@@ -9,17 +9,14 @@ from streamgp.compiled import Flags, Floats
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.records.taps import complete_rows, tap_array
 from streamgp.sparse.active import SMALLEST_THRESHOLD, ActiveSet
-from streamgp.sparse.mean import MeanFunction
-from streamgp.sparse.simulation import Simulator
+from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.structure import Structure
 from streamgp.tuning import evidence
 from streamgp.tuning.design import NONLINEAR, Design, group_of
 from streamgp.tuning.evidence import Evidence, Prior
 from streamgp.tuning.sample import Sample
 
-import os
 
-SIM = float(os.environ.get("SIM", 0.3))
 MOST_WINDOWS = 200
 _PIVOT_POINTS = 384
 _UNRESOLVED = 0.05  # the variance that the active set may leave out, relative to the noise
@@ -39,14 +36,6 @@ class Fit:
     used: Flags
     gram: Floats
     evidence: Evidence
-    free_run: float  # RMS error of a free run along the sample, standardised
-    complexity: float  # the charge for each row for what was fitted
-
-    @property
-    def cost(self) -> float:
-        """About the log of the error to expect, half one step ahead and half free run."""
-        one_step = 0.5 * np.log(self.evidence.level)
-        return float((1 - SIM) * one_step + SIM * np.log(self.free_run) + self.complexity)
 
     @cached_property
     def rows(self) -> int:
@@ -55,6 +44,17 @@ class Fit:
     @property
     def n_features(self) -> int:
         return len(self.gram) - 1
+
+    @cached_property
+    def feeds_back(self) -> bool:
+        """Whether the output reads its own past."""
+        return self.structure.output in self.design.signals or bool(self.design.target[2])
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        found = self.evidence
+        rotated, misfit = found.factor @ found.weights, found.level * self.rows
+        return Posterior(self.structure, self.active, found.factor, rotated, misfit, self.rows)
 
     @cached_property
     def residual(self) -> Floats:
@@ -84,8 +84,8 @@ class Fitter:
         if len(sample) <= max(sample.reach, design.memory) or room < (3 if design.window else 0):
             return None
         structure = self._outline(design)
-        complete = complete_rows(sample.record, structure.reads) & sample.scored
-        used = complete & structure.unsaturated(sample.record)
+        used = complete_rows(sample.record, structure.reads) & sample.scored
+        used &= structure.unsaturated(sample.record)
         rows = int(np.count_nonzero(used))
         if rows < 1 + 4 * len(design.window):
             return None
@@ -129,28 +129,7 @@ class Fitter:
             threshold=threshold,
             capacity=min(room, active.size * 3 // 2 + 4) if design.window else 0,
         )
-        occam = found.cost - 0.5 * rows * (1 + np.log(2 * np.pi * found.level))
-        free = np.count_nonzero(directions) + len(names) * 0.5
-        charge = occam + 0.4 * np.log(rows) * free + 0.3 * count
-        # The model will learn from more rows than it is tuned on, and can afford more detail.
-        complexity = max(charge * self.share + 0.5 * free * (1 - self.share), 0.0) / rows
-        free_run = max(self._free_run(tuned, active, found.weights, complete), np.sqrt(found.level))
-        return Fit(design, tuned, active, points, matrix, used, gram, found, free_run, complexity)
-
-    def _free_run(
-        self, structure: Structure, active: ActiveSet, weights: Floats, used: Flags
-    ) -> float:
-        sample, output = self.sample, structure.output
-        if not any(signal == output and lag for signal, lag in structure.reads.tolist()):
-            return 0.0
-        simulator = Simulator.of([MeanFunction.of(structure, active, weights)])
-        run = simulator.run(sample.free_run_record([output]), sample.reach)[:, 0]
-        rows = np.flatnonzero(used & sample.free)
-        errors = sample.errors(output, rows, run[rows - sample.reach])
-        self.work += 200 + len(sample) * (
-            0.04 + 0.002 * len(simulator.reads[0]) + 0.004 * active.size
-        )
-        return float(np.sqrt(errors @ errors / max(len(rows), 1)))
+        return Fit(design, tuned, active, points, matrix, used, gram, found)
 
     def _outline(self, design: Design) -> Structure:
         """The design's taps, with placeholders for everything that is tuned."""

@@ -11,6 +11,7 @@ from streamgp.records.taps import CONSTANT, Tap
 from streamgp.tuning.design import NONLINEAR, Design
 from streamgp.tuning.fitting import Fit, Fitter
 from streamgp.tuning.proposals import propose
+from streamgp.tuning.rating import Rating, as_fitted
 from streamgp.tuning.space import Space, lags_of
 
 FIRST_WIDTH = 2.0
@@ -28,6 +29,7 @@ class Context:
     fitter: Fitter
     space: Space
     peaks: list[tuple[int, int]]  # (signal, lag) that the lag tracker points to
+    rate: Callable[[Fitter, Fit], Rating] = as_fitted
 
     def pool(self, design: Design) -> set[Tap]:
         """Taps from which a new direction may be made."""

@@ -8,16 +8,18 @@ import numpy as np
 from streamgp.options import Options
 from streamgp.sparse.learner import Learner
 from streamgp.tuning import isotropic, steering
-from streamgp.tuning.choice import Finalist, best_alone, best_team
+from streamgp.tuning.choice import Finalist, best_of, best_team
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.fitting import Fitter
 from streamgp.tuning.search import Lead, first_context, search
+from streamgp.tuning.polish import polish
+from streamgp.tuning.rating import as_fitted
 from streamgp.tuning.sample import Sample
 from streamgp.tuning.space import Space
-from streamgp.tuning.validation import Folds, final_learners
 
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
+_POLISH = 6e5  # work for the search among refined models
 _LEADS = 3  # nonlinear lines that are carried on
 
 
@@ -29,6 +31,7 @@ class Choice:
     depth: int  # H
     directions: int  # r
     features: int
+    averaged: int  # how many candidates were averaged; the rest describes the first
     J: dict[int, float]  # the lowest negative log marginal likelihood found for each p
     validation_rmse: float  # free run on held-out stretches, in the output's units
 
@@ -73,9 +76,10 @@ def refit(task: Task) -> Outcome:
         space = Space.of(sample, output, options, first_lags)
         found.append(_search_output(task, fitter, space, task.leads[output]))
     sample = sample.reaching(max(fitter.sample.reach for fitter, _, _ in found))
-    alone = [best_alone(own, sample, task.refining, task.allowance) for _, own, _ in found]
-    team = best_team(alone, [coupled for _, _, coupled in found], sample)
-    learners = [member and final_learners([member.folds], member.trusts)[0] for member in team]
+    refined = [polish(own, _POLISH / sample.outputs**0.5) if task.refining else [] for _, own, _ in found]
+    alone = [best_of(own + more, sample, task.refining) for (_, own, _), more in zip(found, refined, strict=True)]
+    team = best_team(alone, [coupled for _, _, coupled in found], sample, task.refining)
+    learners = [member and member.learner() for member in team]
     leads = [_leads(own) + _leads(coupled) for _, own, coupled in found]
     choices = [member and _choice(member, f[0]) for member, f in zip(team, found, strict=True)]
     return Outcome(learners, leads, choices, sample, max(fitter.work for fitter, _, _ in found))
@@ -106,16 +110,16 @@ def _search_output(
 
 def _leads(lines: list[Climb]) -> list[Lead]:
     """The linear lines, and the best nonlinear ones that still have a chance."""
-    ranked = sorted((line for line in lines if line.fit.design.window), key=lambda c: c.fit.cost)
-    hopeful = [line for line in ranked[:_LEADS] if line.fit.cost < ranked[0].fit.cost + 0.3]
+    ranked = sorted((line for line in lines if line.fit.design.window), key=lambda c: c.cost)
+    hopeful = [line for line in ranked[:_LEADS] if line.cost < ranked[0].cost + 0.3]
     linear = [line for line in lines if not line.fit.design.window]
     return [Lead(line.fit.design, line.turn) for line in linear + hopeful]
 
 
 def _choice(member: Finalist, fitter: Fitter) -> Choice:
-    fit = member.folds.fit
+    fit = member.fit
     shape = fit.design.p, fit.design.depth, len(fit.design.widths), fit.n_features
-    return Choice(*shape, dict(sorted(fitter.costs.items())), member.error * fit.structure.scale)
+    return Choice(*shape, len(member.members), dict(sorted(fitter.costs.items())), member.error * fit.structure.scale)
 
 
 def _refit_isotropic(task: Task) -> Outcome:
@@ -128,7 +132,7 @@ def _refit_isotropic(task: Task) -> Outcome:
     for output in range(sample.outputs):
         fitter = _fitter(task, sample.most_telling(2048), output)
         fit = isotropic.best_fit(fitter, kernel, output)
-        member = fit and Finalist.of(Folds(fit, sample))
-        learners.append(member and member.folds.learner())
+        member = fit and Finalist.of(fit, as_fitted(fitter, fit), sample)
+        learners.append(member and member.learner())
         choices.append(member and _choice(member, fitter))
     return Outcome(learners, task.leads, choices, sample, 0.0)

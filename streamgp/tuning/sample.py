@@ -9,7 +9,6 @@ from streamgp.compiled import Flags, Floats, Ints
 from streamgp.records.taps import Tap, tap_array, tap_values
 
 _SERIES_HORIZON = 8
-_FAR_OFF = 30.0
 _PIECE = 1024
 
 
@@ -23,7 +22,8 @@ class Sample:
     scaling: Floats  # (2, S)
     outputs: int
     reach: int = 1  # rows younger than this are not scored, so that designs compete on equal rows
-    _columns: dict[Tap, Floats] = field(default_factory=dict)
+    _columns: dict[Tap, Floats] = field(default_factory=dict, init=False)
+    _tasks: dict[tuple[int, ...], tuple[Floats, Flags]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.age)
@@ -50,19 +50,15 @@ class Sample:
         period = self.reach + _SERIES_HORIZON
         return self.scored & (self.age % period >= self.reach)
 
-    def free_run_record(self, outputs: list[int]) -> Floats:
-        """A record in which the simulator has to fill in the given outputs."""
-        record = self.held.copy()
-        for output in outputs:
-            unknown = self.free | np.isnan(self.record[:, output]) & (self.age >= 0)
-            record[self.reach :, output][unknown[self.reach :]] = np.nan
-        return record
-
-    def errors(self, output: int, rows: Ints, predicted: Floats) -> Floats:
-        """Measured minus predicted on the rows, standardised. A diverged run counts as far off."""
-        errors = predicted - self.record[rows, output]
-        limit = _FAR_OFF / self.scaling[1, output]
-        return -np.fmax(np.fmin(errors, limit), -limit) * self.scaling[1, output]
+    def free_run_task(self, outputs: tuple[int, ...]) -> tuple[Floats, Flags]:
+        """A record in which the given outputs are left to a simulator, and which it can be scored on."""
+        if outputs not in self._tasks:
+            record, measured = self.held.copy(), ~np.isnan(self.record[:, outputs])
+            unknown = self.free[:, None] | ~measured & (self.age >= 0)[:, None]
+            unknown[: self.reach] = False
+            record[:, outputs] = np.where(unknown, np.nan, record[:, outputs])
+            self._tasks[outputs] = record, measured & self.free[:, None]
+        return self._tasks[outputs]
 
     def values(self, taps: tuple[Tap, ...]) -> Floats:
         """(K, n): the taps' values, with zero for gaps."""
@@ -73,7 +69,7 @@ class Sample:
         return np.array([self._columns[tap] for tap in taps]).reshape(len(taps), len(self))
 
     def reaching(self, reach: int) -> "Sample":
-        return replace(self, reach=reach)
+        return self if reach == self.reach else replace(self, reach=reach)
 
     def most_telling(self, count: int) -> "Sample":
         """About `count` rows: pieces with the widest swings, and pieces spread over the rest."""

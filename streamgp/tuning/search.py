@@ -70,17 +70,17 @@ def search(context: Context, leads: list[Lead], allowance: float, fresh: bool) -
                     fitter.work + allowance * (0.1 if space is context.space else 0.04)
                 )
     if fresh or not lines:
-        best_run = min((line.fit.free_run for line in linear), default=0.0)
+        best_run = min((line.rating.free_run for line in linear), default=0.0)
         for line in linear:
-            hopeful = line is linear[0] or line.fit.free_run < 1.5 * best_run
+            hopeful = line is linear[0] or line.rating.free_run < 1.5 * best_run
             if hopeful and line.fit.rows >= FEWEST_ROWS_FOR_NONLINEAR:
                 lines += _openings(line, line is linear[0], fitter.work + 0.15 * allowance)
-    _share(lines, fitter, until)
+    share_work(lines, fitter, until)
     return linear + sorted(lines, key=_cost)
 
 
 def _cost(line: Climb) -> float:
-    return line.fit.cost
+    return line.cost
 
 
 def _special_spaces(space: Space) -> list[Space]:
@@ -101,8 +101,7 @@ def _resume(context: Context, leads: list[Lead]) -> list[Climb]:
     lines = []
     for lead in leads:
         if (fit := context.fitter.fit(lead.design)) is not None:
-            lines.append(Climb(context, fit, lead.turn))
-            lines[-1].polish(2)
+            lines.append(Climb.polished(context, fit, 2, lead.turn))
     return lines
 
 
@@ -142,8 +141,7 @@ def _openings(linear: Climb, thorough: bool, until: float) -> list[Climb]:
         if directions in starts[:index] or (lines and fitter.work > until):
             continue
         if (opened := _open(context, base, directions)) is not None:
-            lines.append(Climb(context, opened))
-            lines[-1].polish(3)
+            lines.append(Climb.polished(context, opened, 3))
     return lines
 
 
@@ -160,7 +158,7 @@ def _open(context: Context, base: Design, directions: list[dict[Tap, float]]) ->
     return None
 
 
-def _share(lines: list[Climb], fitter: Fitter, until: float) -> None:
+def share_work(lines: list[Climb], fitter: Fitter, until: float) -> None:
     """Hand out slices of the work: to the best line, unless another is behind on its share."""
     piece = max(until - fitter.work, 0.0) / _SLICES
     spent = dict.fromkeys(lines, 0.0)

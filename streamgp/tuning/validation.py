@@ -1,95 +1,97 @@
 """Cross-validate free runs on contiguous folds of the kept stretches."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.records.taps import complete_rows
+from streamgp.sparse.active import ActiveSet
 from streamgp.sparse.learner import Learner
+from streamgp.sparse.mean import MeanFunction
 from streamgp.sparse.posterior import Posterior
+from streamgp.sparse.structure import Structure
 from streamgp.tuning.fitting import Fit
-from streamgp.tuning.refinement import FreeRun, refine
+from streamgp.tuning.refinement import Refinement
+from streamgp.tuning.runs import FreeRun
 from streamgp.tuning.sample import Sample
 
-TRUSTS = (10.0, 1.0, 0.1)
-_FOLDS = 3
-_STEPS = 3
+_PARTS = 12  # of the sample, whose errors show how sure a comparison is
+import os
+_SHORT = 3000  # rows; a short sample gets more folds, so that each leaves less out
 
 
 class Folds:
-    """A fit's structure and active set, with a Gram matrix for each fold of a sample."""
+    """A fit's structure, learned on each fold of a sample and refined as far as `trusts` goes."""
 
-    def __init__(self, fit: Fit, sample: Sample) -> None:
-        self.fit, self.sample = fit, sample
-        structure, record = fit.structure, sample.record
-        active = fit.active.copy(structure.capacity)
-        phi = active.extend(structure.points(record), structure.threshold, 0, structure.capacity)[0]
-        added = slice(fit.active.size, active.size)
-        active.origins[added] = sample.times[active.origins[added]]
-        matrix = structure.design(record, phi)
-        used = complete_rows(record, structure.reads) & structure.unsaturated(record)
-        self.parts = []
-        for start, stop in _edges(sample):
-            part, rows = Learner.start(structure, active), np.zeros_like(used)
-            rows[start:stop] = used[start:stop]
-            part.absorb(matrix, rows)
-            self.parts.append(part)
-        self._without: dict[int, Posterior] = {}
+    def __init__(self, fit: Fit, sample: Sample, trusts: tuple[float, ...] = ()) -> None:
+        self.fit, self.sample, self.trusts = fit, sample, trusts
+        self._parts = learn_parts(fit.structure, fit.active, sample, _edges(sample))
+        gram = np.sum([part.gram for part in self._parts], axis=0)
+        self._whole = replace(self._parts[0], gram=gram, rows=sum(p.rows for p in self._parts))
 
-    def learner(self, without: int | None = None) -> Learner:
-        """What all the folds but one teach."""
-        parts = [part for index, part in enumerate(self.parts) if index != without]
-        gram = np.sum([part.gram for part in parts], axis=0)
-        return replace(parts[0], gram=gram, rows=sum(part.rows for part in parts))
+    @cached_property
+    def held_out(self) -> list[MeanFunction]:
+        """For each fold, the mean that the other folds teach."""
+        means, whole = [], self._whole
+        for part, (start, stop) in zip(self._parts, _edges(self.sample), strict=True):
+            posterior = replace(whole, gram=whole.gram - part.gram, rows=whole.rows - part.rows).posterior()
+            if self.trusts:
+                posterior = self._refined(self.sample.without(start, stop), posterior)
+            means.append(posterior.mean)
+        return means
 
-    def posterior(self, without: int) -> Posterior:
-        if without not in self._without:
-            self._without[without] = self.learner(without).posterior()
-        return self._without[without]
+    def final(self) -> Learner:
+        """A learner that holds the whole sample."""
+        learner = self._whole.copy()
+        if self.trusts:
+            learner.move(self._refined(self.sample, learner.posterior()).weights)
+        return learner
+
+    def _refined(self, sample: Sample, posterior: Posterior) -> Posterior:
+        refinement = Refinement(sample, posterior)
+        for trust in self.trusts:
+            refinement.loosen(trust)
+        return refinement.posterior
+
+
+def learn_parts(
+    structure: Structure, start: ActiveSet, sample: Sample, edges: list[tuple[int, int]]
+) -> list[Learner]:
+    """A learner for each range of rows. All hold the same windows: `start` and the novel ones."""
+    record, active = sample.record, start.copy(structure.capacity)
+    phi = active.extend(structure.points(record), structure.threshold, 0, structure.capacity)[0]
+    added = slice(start.size, active.size)
+    active.origins[added] = sample.times[active.origins[added]]
+    matrix = structure.design(record, phi)
+    used = complete_rows(record, structure.reads) & structure.unsaturated(record)
+    parts = []
+    for first, stop in edges:
+        part, rows = Learner.start(structure, active), np.zeros_like(used)
+        rows[first:stop] = used[first:stop]
+        part.absorb(matrix, rows)
+        parts.append(part)
+    return parts
+
+
+def cross_validate(sample: Sample, team: Sequence[list[MeanFunction]]) -> Floats:
+    """Mean square errors (parts, q) of outputs that are simulated together on held-out folds."""
+    errors, scored = [], []
+    for fold, (start, stop) in enumerate(_edges(sample)):
+        run = FreeRun(sample.part(start - sample.reach, stop), [means[fold] for means in team])
+        rows = run.scored.any(axis=1)
+        errors.append(run.errors[rows])
+        scored.append(run.scored[rows])
+    parts = np.array_split(np.concatenate(errors) ** 2, _PARTS)
+    counts = np.maximum(np.concatenate(scored).sum(axis=0), 1) / _PARTS
+    return np.array([part.sum(axis=0) for part in parts]) / counts + 1e-30
 
 
 def _edges(sample: Sample) -> list[tuple[int, int]]:
     """Folds with equal numbers of scored rows."""
-    counts = np.cumsum(sample.scored)
-    cuts = np.searchsorted(counts, counts[-1] * np.arange(1, _FOLDS) / _FOLDS)
+    counts, folds = np.cumsum(sample.scored), int(os.environ.get("FOLDS", 5)) if 600 < len(sample) < _SHORT else 3
+    cuts = np.searchsorted(counts, counts[-1] * np.arange(1, folds) / folds)
     return list(pairwise([0, *cuts.tolist(), len(sample)]))
-
-
-class Validation(NamedTuple):
-    """Held-out free-run RMS errors, standardised, for each output of a team."""
-
-    errors: Floats
-    trusts: tuple[float, ...] = ()  # the refinement that gave them
-
-
-def cross_validate(team: list[Folds], refining: bool = False) -> list[Validation]:
-    """Simulate the outputs together on each fold, as fitted and then refined ever further."""
-    sample = team[0].sample
-    levels = [TRUSTS[:count] for count in range(1 + refining * len(TRUSTS))]
-    squares, counts = np.zeros((len(levels), len(team))), np.zeros(len(team))
-    for fold, (start, stop) in enumerate(_edges(sample)):
-        posteriors = fitted = [member.posterior(fold) for member in team]
-        held_out, training = sample.part(start - sample.reach, stop), sample.without(start, stop)
-        for level, trusts in enumerate(levels):
-            if trusts:
-                posteriors = refine(training, fitted, posteriors, trusts[-1], _STEPS)
-            run = FreeRun(held_out, posteriors)
-            squares[level] += run.squares
-        counts += run.scored.sum(axis=0)
-    errors = np.sqrt(squares / np.maximum(counts, 1))
-    return [Validation(*pair) for pair in zip(errors, levels, strict=True)]
-
-
-def final_learners(team: list[Folds], trusts: tuple[float, ...]) -> list[Learner]:
-    """Learners that hold the whole sample, refined as far as `trusts` goes."""
-    sample, learners = team[0].sample, [member.learner() for member in team]
-    if trusts:
-        posteriors = fitted = [learner.posterior() for learner in learners]
-        for trust in trusts:
-            posteriors = refine(sample, fitted, posteriors, trust, _STEPS)
-        for learner, best, moved in zip(learners, fitted, posteriors, strict=True):
-            learner.move(best, moved.rotated - best.rotated)
-    return learners

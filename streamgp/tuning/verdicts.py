@@ -5,13 +5,14 @@ import numpy as np
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.sparse.prediction import Predictor
 from streamgp.sparse.team import Team
-from streamgp.tuning.refinement import FreeRun
 from streamgp.tuning.refit import Outcome, Task, refit
+from streamgp.tuning.runs import FreeRun
 from streamgp.tuning.sample import Sample
 
 _CLEARLY_BETTER = 0.9
 _HOPELESS = 1.15
-_CONFLICT = 1.5  # in mean square error
+import os
+_CONFLICT = float(os.environ.get("CONF",1.5))  # in mean square error
 
 
 def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome, str]:
@@ -36,6 +37,7 @@ def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome,
             fresh = refit(task._replace(sample=recent, record_length=length, expected_rows=1024))
             if None not in fresh.learners:
                 alone = Predictor([learner.posterior() for learner in fresh.learners if learner])
+                if os.environ.get("DBG"): print("drift", recent.times[0], errors/_noise(running), errors/_noise(alone), FreeRun(recent.reaching(both.memory), [e.mean for e in both.posteriors]).rms/recent.scaling[1,:len(errors)]/[c.validation_rmse for c in fresh.choices])
                 if (suspect & (errors > _CONFLICT * _noise(alone))).any():
                     return fresh, "new plant"
         return joint, "surprise"
@@ -46,8 +48,7 @@ def standing(outcome: Outcome, running: Team) -> str:
 
     The running model has learned these very stretches, so the comparison favours it.
     """
-    run = FreeRun(outcome.sample, running.reference.posteriors)
-    errors = np.sqrt(run.squares / np.maximum(run.scored.sum(axis=0), 1))
+    errors = FreeRun(outcome.sample, [each.mean for each in running.reference.posteriors]).rms
     errors /= outcome.sample.scaling[1, : len(errors)]
     pairs = zip(outcome.choices, errors, strict=True)
     ratios = np.array(

@@ -1,0 +1,66 @@
+"""What the search minimises: about the log of the error to expect on new data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.tuning.fitting import Fit, Fitter
+from streamgp.tuning.refinement import TRUSTS, Refinement
+from streamgp.tuning.runs import FreeRun, persistence
+
+import os
+_FREE_RUN_WEIGHT = float(os.environ.get("SIM", 0.3))
+_REFINED_WEIGHT = 0.9
+
+
+class Rating(NamedTuple):
+    cost: float
+    one_step: float  # the one-step part of the cost, charges included
+    free_run: float  # RMS error along the sample, standardised
+    trusts: tuple[float, ...] = ()  # how far the weights were refined
+
+
+def one_step_cost(fitter: Fitter, fit: Fit) -> float:
+    """J a row, with charges for what the evidence does not integrate over."""
+    found, design = fit.evidence, fit.design
+    occam = found.cost - 0.5 * fit.rows * (1 + np.log(2 * np.pi * found.level))
+    free = np.count_nonzero(design.directions) + 0.5 * len(found.prior.amplitude)
+    charge = occam + 0.4 * np.log(fit.rows) * free + 0.3 * len(design.linear)
+    # The model will learn from more rows than it is tuned on, and can afford more detail.
+    charge = max(charge * fitter.share + 0.5 * free * (1 - fitter.share), 0.0)
+    # J takes the residuals as independent. With no output lags they may be far from it.
+    repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
+    return float(0.5 * np.log(found.level) + charge * repeats / fit.rows)
+
+
+def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
+    """Mostly the one-step cost, and partly the free run of the same weights."""
+    one_step = free_run = float(np.sqrt(fit.evidence.level))
+    if fit.feeds_back:
+        errors = FreeRun(fitter.sample, [fit.posterior.mean]).errors[fit.used & fitter.sample.free]
+        free_run = max(float(np.sqrt(np.sum(errors**2) / max(len(errors), 1))), one_step)
+        fitter.work += _run_work(fitter, fit)
+    cost = one_step_cost(fitter, fit)
+    return Rating(cost + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run)
+
+
+def as_refined(fitter: Fitter, fit: Fit) -> Rating:
+    """Mostly the free run after refinement, charged as by Akaike for the weights that it set."""
+    refinement, one_step = Refinement(fitter.sample, fit.posterior), one_step_cost(fitter, fit)
+    ratings = []
+    for count, trust in enumerate(TRUSTS, 1):
+        refinement.loosen(trust)
+        error = max(float(refinement.run.rms[0]), float(np.sqrt(fit.evidence.level)))
+        freedom = refinement.freedom + 0.25 * (fit.evidence.factor.shape[0] ** 0.5 + np.count_nonzero(fit.design.directions))
+        charge = float(os.environ.get("AIC", 0.5)) * freedom * persistence(refinement.run.errors[:, 0]) / fit.rows
+        cost = _REFINED_WEIGHT * (np.log(error) + charge) + (1 - _REFINED_WEIGHT) * one_step
+        ratings.append(Rating(float(cost) + 0.01 * count, one_step, error, TRUSTS[:count]))
+    size, rows = fit.n_features, len(fitter.sample)
+    linearisation = 300 + rows * (0.1 + 0.008 * size + 5e-5 * size**2)
+    fitter.work += refinement.runs * _run_work(fitter, fit) + refinement.linearisations * linearisation
+    return min(ratings)
+
+
+def _run_work(fitter: Fitter, fit: Fit) -> float:
+    per_row = 0.04 + 0.002 * len(fit.structure.reads) + 0.004 * fit.active.size
+    return 200 + len(fitter.sample) * per_row
