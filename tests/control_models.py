@@ -1,5 +1,7 @@
 """Models of every kind, learned once for the tests of control, export and the report."""
 
+import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -25,6 +27,11 @@ def _integrator(n, seed):
     return u, np.cumsum(y)
 
 
+def _saturating(n, seed):
+    u, y = plants.plant(n, seed, shape=lambda u: u)
+    return u, np.clip(y, -1.5, 2.0)
+
+
 def _logistic(n, seed):
     y = [0.3 + 0.01 * seed]
     for _ in range(n - 1):
@@ -44,9 +51,11 @@ KINDS = {
     "coupled": (plants.coupled, {}),
     "feedthrough": (_feedthrough, {"feedthrough": True}),
     "integrator": (_integrator, {"integrator": True}),
+    "saturating": (_saturating, {}),
     "no input": (_logistic, {}),
     # A stated kernel fixes the structure: 5 directions of z, and 4 delayed copies.
     "deep": (plants.plant, {"kernel": streamgp.Isotropic(memory=8, p=5), "budget": 100}),
+    "sum": (plants.plant, {}),
     "constant": (lambda n, seed: (plants.plant(n, seed)[0], np.full(n, 2.0)), {}),
     "hostile": (_hostile, {"input_names": HOSTILE[:2], "output_names": HOSTILE[2:]}),
 }
@@ -57,8 +66,21 @@ def record(kind, n=200):
     return KINDS[kind][0](n, 1)
 
 
+def _with_base(model, *kinds):
+    """The model plus a little of some others, as when a search averages its candidates."""
+    base = tuple(learned(kind).predictor().posteriors[0].mean.times(0.05) for kind in kinds)
+    learner = model._stream.supervisor.team.learners[0]
+    learner.structure = replace(learner.structure, base=base)
+    model.freeze()
+    model.new_record()
+    model.learn(*plants.plant(600, 2))
+    return model
+
+
 @cache
 def learned(kind):
+    if kind == "sum":
+        return _with_base(copy.deepcopy(learned("plain")), "deep", "linear", "feedthrough")
     make, options = KINDS[kind]
     return streamgp.Identifier(**options).fit(*make(1000, 0))
 

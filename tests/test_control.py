@@ -9,7 +9,7 @@ from tests import plants
 from tests.control_models import KINDS, learned, record, unstable
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
-DRIVEN = ["plain", "scaled", "linear", "coupled", "feedthrough", "deep"]
+DRIVEN = ["plain", "scaled", "linear", "coupled", "feedthrough", "deep", "sum"]
 
 
 def columns(values):
@@ -90,6 +90,12 @@ def test_python_control_finds_the_plants_gain():
 
 def test_feedthrough_is_in_d():
     assert learned("feedthrough").linearize(1.0).D[0, 0] == pytest.approx(1.3, abs=0.15)
+
+
+def test_a_saturated_output_has_no_gain():
+    system = learned("saturating").linearize(1.9)
+    assert system.operating_point.y == pytest.approx([2.0])
+    assert not system.B.any() and not system.D.any()
 
 
 def test_an_integrator_ramps_or_is_held():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.sparse.prediction import Predictor, _check_bounded
+from streamgp.sparse.prediction import Predictor, check_bounded
 
 MOST_DERIVATIVES = 500_000_000
 _PIECE = 2048  # samples at a time, which bounds the temporary arrays
@@ -36,7 +36,7 @@ def jacobians(predictor: Predictor, record: Floats) -> Jacobians:
 def without_gaps(predictor: Predictor, history: Floats, record: Floats) -> Floats:
     """History and record joined, with missing outputs predicted and missing inputs held."""
     predicted, filled = predictor.run(history, record)
-    _check_bounded(predicted, 0)
+    check_bounded(predicted, 0)
     return filled
 
 
@@ -47,7 +47,10 @@ def derivatives(predictor: Predictor, filled: Floats, first: int) -> Floats:
     for start in range(0, len(out), _PIECE):
         piece = filled[: first + start + _PIECE]
         for o, posterior in enumerate(predictor.posteriors):
-            structure = posterior.structure
-            points = structure.points(piece, first + start - structure.depth + 1)
-            out[start : start + _PIECE, o] = posterior.mean.jacobian(points, signals, lags)
+            slopes = posterior.mean.jacobian(piece, first + start, signals, lags)
+            out[start : start + _PIECE, o] = slopes
+    low, high = np.transpose([posterior.mean.limits for posterior in predictor.posteriors])
+    if np.isfinite([low, high]).any():
+        predicted = predictor.simulator.run(filled, first)
+        out[(predicted <= low) | (predicted >= high)] = 0.0  # a saturated output does not move
     return out

@@ -83,12 +83,13 @@ def _integrating(predictor: Predictor) -> Flags:
     """The outputs whose level matters to nothing: shifting its past only shifts its prediction."""
     flags = np.ones(len(predictor.posteriors), bool)
     for o, posterior in enumerate(predictor.posteriors):
-        mean = posterior.mean
+        parts = posterior.mean.summands
         for p in range(len(flags)):
-            weights = np.vstack([mean.linear, mean.projection])[:, mean.reads[:, 0] == p]
-            level = weights.sum(axis=1)
-            level[0] -= o == p
-            flags[p] &= (np.abs(level) <= 1e-13 * np.abs(weights).sum(axis=1)).all()
+            # The predictions' weights on y_p sum to 1 for y_p itself, and all else sums to 0.
+            linear = [part.linear[part.reads[:, 0] == p] for part in parts]
+            rows = [row[part.reads[:, 0] == p] for part in parts for row in part.projection]
+            for weights in (np.concatenate([*linear, [-float(o == p)]]), *rows):
+                flags[p] &= abs(weights.sum()) <= 1e-13 * np.abs(weights).sum()
     return flags
 
 

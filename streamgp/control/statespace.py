@@ -35,7 +35,7 @@ def _observer_form(a: Floats, b: Floats) -> tuple[Floats, Floats, Floats, Floats
 
         y_o(t) = x_o1(t) + b_o0 u(t),    x_ok(t + 1) = x_o,k+1(t) + a_ok y(t) + b_ok u(t)
     """
-    used = a.any(axis=1) | b.any(axis=1)
+    used = np.count_nonzero(np.hstack([a, b]), axis=1)
     orders = np.array([np.flatnonzero(lags).max(initial=1) for lags in used])
     heads, size = np.cumsum(orders) - orders, orders.sum()
     output = np.repeat(np.arange(len(orders)), orders)

@@ -9,8 +9,8 @@ from streamgp.compiled import Floats, kernel
 from streamgp.control.derivatives import without_gaps
 from streamgp.errors import DivergenceError
 from streamgp.records.columns import Columns, one_sample
-from streamgp.sparse.prediction import _DIVERGED, Predictor
-from streamgp.sparse.simulation import Simulator, _run
+from streamgp.sparse.prediction import DIVERGED, Predictor
+from streamgp.sparse.simulation import Simulator, advance
 
 
 class Stepper:
@@ -29,8 +29,11 @@ class Stepper:
         # The last row is the sample in hand.
         self._window = np.concatenate([filled[-predictor.memory :], filled[-1:]])
         self._out = np.zeros((1, len(columns.outputs)))
+        depth = self._simulator.heights.shape[2]
+        self._due = np.zeros((len(columns.outputs), 2 * depth + 1))
+        advance(self._simulator, self._window[:-1], self._out[:0], self._due, depth - 1)
         self._unmeasured = [np.nan] * len(columns.outputs)
-        self.steps = 0
+        self.steps, self._diverged = 0, False
 
     def step(self, u: Any = None, y: Any = None) -> Any:
         """Predict the output that goes with the input u, and move on: a float, or an array (q,).
@@ -42,8 +45,11 @@ class Stepper:
             raise ValueError(f"u is None, but the model has the inputs {list(self._inputs)}")
         measured = self._unmeasured if y is None else one_sample(y, "y", self._outputs)
         self._window[-1] = measured + one_sample(u, "u", self._inputs)
-        first = _step(self._simulator, self._window, self._out)
+        first = (
+            np.nan if self._diverged else _step(self._simulator, self._window, self._due, self._out)
+        )
         if first != first:
+            self._diverged = True
             raise DivergenceError(self.steps)
         self.steps += 1
         return first if len(measured) == 1 else self._out[0].copy()
@@ -56,20 +62,27 @@ class Stepper:
     def copy(self) -> "Stepper":
         """An independent stepper in the same state, to try inputs on."""
         other = copy.copy(self)
-        other._window, other._out = self._window.copy(), self._out.copy()
+        other._window, other._due, other._out = map(np.copy, (self._window, self._due, self._out))
         return other
 
 
 @kernel
-def _step(model: Simulator, window: Floats, out: Floats) -> float:
+def _step(model: Simulator, window: Floats, due: Floats, out: Floats) -> float:
     """Predict the window's last row, and shift. Returns the first output, or NaN on divergence."""
     for o in range(out.shape[1]):
         out[0, o] = 0.0
-    _run(model, window, out)
+    advance(model, window, out, due, 0)
     for o in range(out.shape[1]):
-        if not abs(out[0, o]) < _DIVERGED:
+        if not abs(out[0, o]) < DIVERGED:
             return np.nan
-    flat, width = window.reshape(-1), window.shape[1]
-    for i in range(flat.size - width):
-        flat[i] = flat[i + width]
+    _shift(window.reshape(-1), window.shape[1])
+    for o in range(out.shape[1]):
+        _shift(due[o], 1)  # its last entry is never written, so zeros come in
     return out[0, 0]
+
+
+@kernel
+def _shift(values: Floats, distance: int) -> None:
+    later = values[distance:]
+    for i in range(later.size):
+        values[i] = later[i]

@@ -86,7 +86,14 @@ static double ${name}_known(const double *values, int index, double otherwise)
 $functions
 static void ${name}_predict(${name}_state *state, double *y)
 {
+    int o, h;
 $calls
+    for (o = 0; o < $outputs; o++) {
+        y[o] = state->due[o][0];
+        for (h = 1; h < $depth; h++)
+            state->due[o][h - 1] = state->due[o][h];
+        state->due[o][$depth - 1] = 0.0;
+    }$clips
 }
 
 void ${name}_reset(${name}_state *state, const double *u, const double *y)
@@ -124,11 +131,12 @@ int ${name}_step(${name}_state *state, const double *u, const double *measured, 
 #endif
 """)
 
-_OUTPUT = Template("""
-static double ${name}_output$output(${name}_state *state)
+_PART = Template("""
+/* Add one part of output $output to its coming predictions. */
+static void ${name}_part$number(${name}_state *state)
 {
 $body
-    return y;
+    state->due[$output][0] += y;
 }
 """)
 
@@ -144,11 +152,7 @@ _BUMPS = Template("""\
     }
     for (m = 0; m < $windows; m++)
         for (h = 0; h < $depth; h++)
-            state->due[$output][h] += heights[m * $depth + h] * bumps[m];
-    y += state->due[$output][0];
-    for (h = 1; h < $depth; h++)
-        state->due[$output][h - 1] = state->due[$output][h];
-    state->due[$output][$depth - 1] = 0.0;""")
+            state->due[$output][h] += heights[m * $depth + h] * bumps[m];""")
 
 
 def to_c(model: Identifier, name: str = DEFAULT_NAME) -> str:
@@ -156,6 +160,7 @@ def to_c(model: Identifier, name: str = DEFAULT_NAME) -> str:
     check_name(name)
     predictor = model.predictor()
     means = [posterior.mean for posterior in predictor.posteriors]
+    parts = [(mean.output, part) for mean in means for part in mean.summands]
     signals = len(model.input_names) + len(means)
     return _FILE.substitute(
         version=__version__,
@@ -164,22 +169,32 @@ def to_c(model: Identifier, name: str = DEFAULT_NAME) -> str:
         inputs=len(model.input_names),
         outputs=len(means),
         signals=signals,
-        lags=max(1, *(mean.reads[:, 1].max(initial=0) for mean in means)) + 1,
-        depth=max(len(mean.heights) for mean in means),
+        lags=max(1, *(part.reads[:, 1].max(initial=0) for _, part in parts)) + 1,
+        depth=max(len(part.heights) for _, part in parts),
         lanes=_LANES,
         sample_time=repr(model.options.sample_time or 0.0),
         input_names=_strings(model.input_names),
         output_names=_strings(model.output_names),
         centre=_table(f"{name}_centre", signal_scales(predictor, signals)[0], ""),
-        functions="".join(_function(mean, name) for mean in means),
-        calls="\n".join(f"    y[{o}] = {name}_output{o}(state);" for o in range(len(means))),
+        functions="".join(_function(*each, name, number) for number, each in enumerate(parts)),
+        calls="\n".join(f"    {name}_part{number}(state);" for number in range(len(parts))),
+        clips="".join(map(_clips, means)),
     )
 
 
-def _function(mean: MeanFunction, name: str) -> str:
-    """One output's prediction: its tables, then its variables, then its sums."""
+def _clips(mean: MeanFunction) -> str:
+    y = f"y[{mean.output}]"
+    return "".join(
+        f"\n    {y} = {y} {beyond} {limit!r} ? {limit!r} : {y}; /* it saturates */"
+        for limit, beyond in zip(map(float, mean.limits), "<>", strict=True)
+        if np.isfinite(limit)
+    )
+
+
+def _function(output: int, mean: MeanFunction, name: str, number: int) -> str:
+    """One summand of a prediction: its tables, then its variables, then its sums."""
     (depth, windows), directions = mean.heights.shape, len(mean.projection)
-    tables, variables, sums = [], [f"    double y = {mean.bias!r};"], []
+    tables, variables, sums = [], [f"    double y = {float(mean.bias)!r};"], []
     targets = {"linear": ("y", mean.linear)}
     if windows:
         targets |= {f"filter{d}": (f"z[{d}]", row) for d, row in enumerate(mean.projection)}
@@ -200,9 +215,9 @@ def _function(mean: MeanFunction, name: str) -> str:
         sums.append(f"    y += {name}_dot(state->past[0], state->past[0], 0.0, 0);")
     if windows:
         sizes = {"depth": depth, "windows": windows, "directions": directions}
-        sums.append(_BUMPS.substitute(sizes, output=mean.output))
+        sums.append(_BUMPS.substitute(sizes, output=output))
     body = "\n".join(tables + variables + sums)
-    return _OUTPUT.substitute(name=name, output=mean.output, body=body)
+    return _PART.substitute(name=name, number=number, output=output, body=body)
 
 
 def _table(name: str, values: np.ndarray, indent: str = "    ") -> str:

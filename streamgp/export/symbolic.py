@@ -31,7 +31,14 @@ def to_casadi(model: Identifier, name: str = DEFAULT_NAME) -> Any:
 
 def _mean(casadi: Any, mean: MeanFunction, past: Any, signals: int) -> Any:
     """One output's prediction from past[lag * signals + signal]."""
+    total = sum(_summand(casadi, part, past, signals) for part in mean.summands)
+    for limit, clip in zip(mean.limits, (casadi.fmax, casadi.fmin), strict=True):
+        if np.isfinite(limit):
+            total = clip(total, limit)
+    return total
 
+
+def _summand(casadi: Any, mean: MeanFunction, past: Any, signals: int) -> Any:
     def weighted(weights: np.ndarray, delay: int) -> Any:
         used = weights.any(axis=0)
         if not used.any():

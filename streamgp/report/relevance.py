@@ -8,6 +8,7 @@ import numpy as np
 from streamgp.compiled import Floats, Ints
 from streamgp.dependence import LagTracker
 from streamgp.dependence.arguments import many_rows, named_columns
+from streamgp.report.drawing import shortened
 
 _READINGS = 60
 _SHORTEST_MEMORY = 500
@@ -68,7 +69,7 @@ def plot_relevance(axis: Any, history: RelevanceHistory, output: str | None = No
     starts = lags * np.arange(signals)
     for start in starts[1:]:
         axis.axhline(start - 0.5, color="0.3", linewidth=0.6)
-    axis.set_yticks(starts + (lags - 1) / 2, history.names, parse_math=False)
+    axis.set_yticks(starts + (lags - 1) / 2, [*map(shortened, history.names)], parse_math=False)
     marked = np.arange(0, lags, max(round(lags / 5), 1))[:5]
     right = axis.secondary_yaxis("right")
     right.set_yticks((starts[:, None] + marked).ravel(), np.tile(marked, signals), fontsize=6)

@@ -1,0 +1,52 @@
+"""`streamgp report`: one HTML page on how a saved model does on a file."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import streamgp
+from streamgp.cli.options import add_record_arguments, read_for_model
+from streamgp.cli.output import check_writable
+from streamgp.optional import require
+from streamgp.report import Assessment, to_html
+from streamgp.report.findings import findings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a file written by streamgp fit")
+    add_record_arguments(parser, files=None, needs_outputs=False)
+    parser.add_argument(
+        "-o", "--page", default="report.html", help="the page to write (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--init",
+        type=int,
+        default=50,
+        metavar="N",
+        help="measured outputs that start the free run and are not scored (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--band",
+        type=int,
+        metavar="N",
+        help="compute the band for the first N samples (default: as many as take half a second)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    page = Path(arguments.page)
+    check_writable(arguments.page, [arguments.model, arguments.files])
+    if page.is_file() and page.stat().st_size and page.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"{page} exists and is not a page; remove it or choose another name")
+    require("matplotlib", "the report")
+    model = streamgp.load(arguments.model)
+    u, y = read_for_model(arguments, model)
+    assessment = Assessment(model, u, y, init=arguments.init, band=arguments.band)
+    source = "standard input" if arguments.files == "-" else Path(arguments.files).name
+    rows = arguments.rows
+    part = f", rows {rows.start}:{rows.stop or ''}" if rows.start or rows.stop else ""
+    html = to_html(assessment, f"{Path(arguments.model).name} on {source}{part}")
+    page.write_text(html, encoding="utf-8", errors="replace")
+    for o, name in enumerate(model.output_names):
+        print(f"{name}:", *(finding.text for finding in findings(assessment, o)), sep="\n  ")
+    print(f"Wrote the report to {page}", file=sys.stderr)

@@ -1,0 +1,252 @@
+"""The numbers behind a report: one model, run along one record."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from streamgp.benchmarks.arx import ARX
+from streamgp.benchmarks.indices import ErrorIndices, error_indices
+from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.control.operating import operating_point, signal_scales
+from streamgp.dependence import LagTracker
+from streamgp.errors import DivergenceError
+from streamgp.records.columns import check_count
+from streamgp.report import region
+from streamgp.report.relevance import RelevanceHistory, relevance_history
+from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrelation
+from streamgp.sparse import bands
+
+if TYPE_CHECKING:
+    from streamgp.identifier import Identifier
+
+BAND = 1.96  # standard deviations that hold 95%
+_BAND_WORK = 1e10  # multiplications spent on the band by default
+_RUNAWAY = 1e6  # a prediction this many times the outputs' range away has diverged
+_MOST_TRACKED = 262_144  # samples that the tests of dependence read
+_MOST_SWEPT = 6  # inputs with a steady-state curve
+
+
+class Run(NamedTuple):
+    """Predictions (n, q), which are NaN from the sample at which they diverged, if they did."""
+
+    values: Floats
+    diverged: int | None
+
+
+class Assessment:
+    """How a model does on a record. Each result is computed on first use; the model is only read.
+
+    init     measured outputs that start the free run and are not scored
+    linear   the `ARX` model to compare with; by default one is fitted to this very record
+    band     for how many samples the band is computed; by default as many as take half a second
+    """
+
+    def __init__(
+        self,
+        model: "Identifier",
+        u: Any,
+        y: Any,
+        *,
+        init: int = 50,
+        linear: ARX | None = None,
+        band: int | None = None,
+    ) -> None:
+        self.predictor, self.columns = model.predictor(), model._named()
+        self.summary, self.history = model.summary(), model.history
+        self.sample_time = model.options.sample_time
+        self.record = self.columns.record(u, y)[0]
+        self.y, inputs = np.hsplit(self.record, [len(self.columns.outputs)])
+        self.u = inputs if self.columns.inputs else None
+        check_count(init, f"init, for {len(self.y):,} samples,", 0, max(len(self.y) - 1, 0))
+        if np.isnan(self.y[init:]).all():
+            raise ValueError(f"no output is measured after the first {init} samples")
+        if band is not None:
+            check_count(band, "band", 1, 2**62)
+        self.init, self._band, self._given_linear = init, band, linear
+        self._rest = self.predictor.at_rest(self.record, self.predictor.memory)
+        self.centre, self.spread = signal_scales(self.predictor, self.record.shape[1])
+
+    def position(self, output: int | str | None) -> int:
+        """An output's column, from its name or number. None is the first."""
+        names = self.columns.outputs
+        if output in names:
+            return names.index(str(output))
+        if output is not None and output not in range(len(names)):
+            raise ValueError(f"output must be one of {list(names)} or its position, not {output!r}")
+        return int(output or 0)
+
+    # Predictions
+
+    @cached_property
+    def simulated(self) -> Run:
+        """The model's free run."""
+        return self._checked(self._free[0])
+
+    @cached_property
+    def predicted(self) -> Run:
+        """The model's predictions one step ahead."""
+        return self._checked(self._one_step[0])
+
+    @cached_property
+    def std(self) -> Floats:
+        """(k, q): the free run's standard deviation over its first k samples."""
+        posteriors, q = self.predictor.posteriors, self.y.shape[1]
+        sizes, fed_back = np.array([len(p.rotated) for p in posteriors]), q * self.predictor.memory
+        work = sizes @ sizes + q * fed_back * (4 * sizes.sum() + fed_back) + 20_000 * q
+        count = self._band or max(int(_BAND_WORK / work), self.init + 1000)
+        diverged = self.simulated.diverged
+        count = min(count, len(self.y) if diverged is None else diverged)
+        known = ~np.isnan(self.y[:count]) & (np.arange(count) < self.init)[:, None]
+        with single_threaded_blas():
+            filled = self._free[1][: len(self._rest) + count]
+            return np.sqrt(bands.variance(posteriors, filled, known, 1)) if count else self.y[:0]
+
+    @cached_property
+    def linear(self) -> ARX | None:
+        """The linear model, or None if the record is too short to fit one."""
+        try:
+            return self._given_linear or ARX.fit(self.u, self.y)
+        except ValueError:
+            return None
+
+    @property
+    def linear_saw_record(self) -> bool:
+        return self._given_linear is None
+
+    @cached_property
+    def runs(self) -> dict[tuple[str, str], Run]:
+        """By ("model" or "linear", "free run" or "one step ahead")."""
+        runs = {("model", "free run"): self.simulated, ("model", "one step ahead"): self.predicted}
+        if linear := self.linear:
+            start, steps = self.y[: self.init], len(self.y)
+            runs["linear", "free run"] = self._tried(
+                lambda: linear.simulate(self.u, start, steps=steps)
+            )
+            runs["linear", "one step ahead"] = self._tried(lambda: linear.predict(self.u, self.y))
+        return runs
+
+    # Scores
+
+    @cached_property
+    def indices(self) -> dict[tuple[str, str], ErrorIndices]:
+        """The error indices after `init` of each of the `runs` that did not diverge."""
+        return {
+            key: error_indices(self.y[self.init :], run.values[self.init :])
+            for key, run in self.runs.items()
+            if run.diverged is None
+        }
+
+    @cached_property
+    def coverage(self) -> Floats:
+        """(q,): the share of measured samples inside the 95% band, where that was computed."""
+        errors = np.abs(self.y - self.simulated.values)[self.init : len(self.std)]
+        count = np.isfinite(errors).sum(axis=0)
+        return (errors <= BAND * self.std[self.init :]).sum(axis=0) / np.where(count, count, np.nan)
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """(n, q): one-step errors; NaN while the model's memory reaches before the record."""
+        errors = self.y - self.predicted.values
+        errors[: min(self.predictor.memory, len(errors) // 2)] = np.nan
+        return errors
+
+    @property
+    def max_lag(self) -> int:
+        """The longest lag that is tested."""
+        return max(min(max(self.predictor.memory + 10, 25), len(self.y) // 4, 250), 1)
+
+    @cached_property
+    def autocorrelations(self) -> list[Autocorrelation]:
+        """Of each output's residuals."""
+        with single_threaded_blas():
+            return [autocorrelation(errors, self.max_lag) for errors in self.residuals.T]
+
+    @cached_property
+    def tracker(self) -> LagTracker:
+        """Holds the dependence of the residuals on each lag of each signal."""
+        tracker = LagTracker(self.max_lag, false_alarms=FALSE_ALARMS)
+        with single_threaded_blas():
+            tracker.update_many(*self._by_name, self.residuals[: self.n_tracked])
+        return tracker
+
+    @cached_property
+    def relevance(self) -> RelevanceHistory:
+        """Which lags the measured outputs depend on along the record, for `plot_relevance`."""
+        with single_threaded_blas():
+            return relevance_history(*self._by_name, self.max_lag)
+
+    @property
+    def n_tracked(self) -> int:
+        """How many samples, from the start, `tracker` and `relevance` read."""
+        return min(len(self.y), _MOST_TRACKED)
+
+    @cached_property
+    def widening(self) -> Floats:
+        """(k, q): the one-step standard deviation over the noise's, up to any divergence."""
+        filled, first = self.filled, len(self._rest)
+        if len(filled) == first:
+            return self.y[:0]
+        with single_threaded_blas():
+            columns = [region.widening(each, filled, first) for each in self.predictor.posteriors]
+        return np.column_stack(columns)
+
+    @cached_property
+    def filled(self) -> Floats:
+        """`predictor.memory` samples at rest, then the record with its gaps filled."""
+        diverged = self.predicted.diverged
+        return self._one_step[1][: None if diverged is None else len(self._rest) + diverged]
+
+    @cached_property
+    def steady_states(self) -> dict[str, tuple[Floats, Floats, Floats]]:
+        """For each input, its levels (k,), and the steady outputs and their rates (k, q).
+
+        The other inputs stay at their training means. NaN where there is no steady state.
+        """
+        q, curves = self.y.shape[1], {}
+        read = np.concatenate([each.structure.reads[:, 0] for each in self.predictor.posteriors])
+        for s in np.unique(read[read >= q])[:_MOST_SWEPT]:
+            # Passing peaks show little of what a constant input of that size would do.
+            low, high = np.percentile(self.filled[:, s], [5, 95])
+            levels = np.linspace(low, high, 25)
+            found = np.full((len(levels), 2, q), np.nan)
+            for level, row in zip(levels, found, strict=True):
+                u = np.where(np.arange(len(self.centre)) == s, level, self.centre)[q:]
+                try:
+                    row[:] = operating_point(self.predictor, self.columns, u, None)[1:]
+                except ValueError:
+                    continue
+            curves[self.columns.names[s]] = levels, found[:, 0], found[:, 1]
+        return curves
+
+    @cached_property
+    def _free(self) -> tuple[Floats, Floats]:
+        hidden = self.record.copy()
+        hidden[self.init :, : self.y.shape[1]] = np.nan
+        return self.predictor.run(self.predictor.at_rest(hidden, len(self._rest)), hidden)
+
+    @cached_property
+    def _one_step(self) -> tuple[Floats, Floats]:
+        return self.predictor.run(self._rest, self.record)
+
+    @property
+    def _by_name(self) -> tuple[dict[str, Floats] | None, dict[str, Floats]]:
+        named = dict(zip(self.columns.names, self.record[: self.n_tracked].T, strict=True))
+        inputs = {name: named.pop(name) for name in self.columns.inputs}
+        return inputs or None, named
+
+    def _checked(self, values: Floats) -> Run:
+        q = self.y.shape[1]
+        reach = np.fmax(np.fmax.reduce(np.abs(self.y - self.centre[:q])), self.spread[:q])
+        bounded = (np.abs(values - self.centre[:q]) < _RUNAWAY * reach).all(axis=1)
+        if bounded.all():
+            return Run(values, None)
+        step = int(bounded.argmin())
+        return Run(np.where(np.arange(len(values))[:, None] < step, values, np.nan), step)
+
+    def _tried(self, predict: Callable[[], Floats]) -> Run:
+        try:
+            return self._checked(predict().reshape(self.y.shape))
+        except DivergenceError as error:
+            return Run(np.full_like(self.y, np.nan), error.step)

@@ -1,0 +1,127 @@
+"""Plots of how good a model is on a record.
+
+Each takes a Matplotlib axis, an `Assessment`, and an output's name or position.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from streamgp.report import drawing
+from streamgp.report.assessment import BAND, Assessment
+from streamgp.report.drawing import LINEAR, MEASURED, MODEL, SERIES, WARNING, shortened
+from streamgp.report.region import OUTSIDE
+from streamgp.report.residuals import spectrum
+
+Output = int | str | None
+_DETAIL = 200  # samples in a close-up
+
+
+def plot_simulation(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """The measured output and the free run with its band, over the whole record."""
+    _compare(axis, assessment, assessment.position(output), assessment.init, len(assessment.y))
+
+
+def plot_detail(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """The same around the largest error that has a band; with no input, at the run's start."""
+    o, init, banded = assessment.position(output), assessment.init, len(assessment.std)
+    if assessment.u is None:
+        return _compare(axis, assessment, o, init, init + _DETAIL // 2)
+    errors = np.abs(assessment.y[:, o] - assessment.simulated.values[:, o])[init:banded]
+    worst = init + int(np.nan_to_num(errors).argmax()) if len(errors) else init
+    start = max(min(worst - _DETAIL // 2, banded - _DETAIL), init)
+    _compare(axis, assessment, o, start, start + _DETAIL)
+
+
+def _compare(axis: Any, assessment: Assessment, o: int, start: int, stop: int) -> None:
+    measured, simulated = assessment.y[start:stop, o], assessment.simulated.values[start:stop, o]
+    std = assessment.std[start:stop, o]
+    drawing.trace(axis, measured, MEASURED, "measured", start)
+    drawing.trace(axis, simulated, MODEL, "simulated", start, alpha=0.75)
+    drawing.shade(axis, simulated[: len(std)], BAND * std, start)
+    drawing.frame(axis, assessment.y[:, o])
+    axis.margins(x=0)
+    drawing.finish(axis, "sample", shortened(assessment.columns.outputs[o]))
+
+
+def plot_error(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """Measured minus simulated, with the band."""
+    o, init = assessment.position(output), assessment.init
+    errors = (assessment.y[:, o] - assessment.simulated.values[:, o])[init:]
+    reach = BAND * assessment.std[init:, o]
+    drawing.trace(axis, errors, MEASURED, "measured − simulated", init, zorder=1, alpha=0.7)
+    drawing.shade(axis, 0 * reach, reach, init)
+    drawing.frame(axis, np.append(errors, -errors))
+    axis.margins(x=0)
+    drawing.finish(axis, "sample", "free-run error")
+
+
+def plot_spectrum(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """Amplitude spectra of the output and of the free-run errors."""
+    o, period = assessment.position(output), assessment.sample_time or 1.0
+    measured = assessment.y[assessment.init :, o]
+    series = [("measured", MEASURED, measured)]
+    for who, color in (("linear", LINEAR), ("model", MODEL)):
+        if (who, "free run") in assessment.indices:
+            simulated = assessment.runs[who, "free run"].values[assessment.init :, o]
+            series.append((f"{who} error", color, measured - simulated))
+    for label, color, values in series:
+        frequencies, density = spectrum(values)
+        if density.any():
+            decibels = 20 * np.log10(np.maximum(density, 1e-16 * density.max()) * period**0.5)
+            axis.plot(frequencies / period, decibels, color=color, label=label, lw=1.0)
+    if not axis.has_data():
+        return drawing.explain(axis, "The output is too short or too still for a spectrum.")
+    unit = "Hz" if assessment.sample_time else "cycles a sample"
+    drawing.finish(axis, f"frequency ({unit})", "power density (dB)")
+
+
+def plot_autocorrelation(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """The autocorrelation of the one-step residuals, and what chance would give."""
+    values, bounds = assessment.autocorrelations[assessment.position(output)]
+    if np.isnan(values).all():
+        return drawing.explain(axis, "There are too few residuals, or they are all equal.")
+    lags, beyond = np.arange(1, len(values) + 1), np.abs(values) > bounds
+    known = np.isfinite(values)
+    style = {"color": "0.5", "alpha": 0.2, "lw": 0, "label": "chance, 99% for all lags"}
+    axis.fill_between(lags[known], -bounds[known], bounds[known], **style)
+    axis.vlines(lags, 0, values, colors=np.where(beyond, WARNING, MODEL), lw=1.6)
+    axis.axhline(0, color="0.5", lw=0.6)
+    drawing.finish(axis, "lag", "autocorrelation")
+
+
+def plot_dependence(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """The dependence of the residuals on each lag of each input, or with none, of each output."""
+    o, inputs = assessment.position(output), len(assessment.columns.inputs)
+    names, scores, bounds, relevant = assessment.tracker.scores(o, residual=True)
+    count, first = inputs or len(names), int(not inputs)
+    tested = [s for s in range(count) if (bounds[s] < 1).any()]
+    if not tested:
+        return drawing.explain(axis, "There are too few residuals, or the signals are still.")
+    lags = np.arange(first, scores.shape[1])
+    strongest = sorted(tested, key=lambda s: -(scores[s] * (1 + relevant[s])).max())
+    for s, color in zip(strongest, SERIES, strict=False):
+        marks = {"marker": "o", "markersize": 3.5, "markevery": relevant[s, first:]}
+        label = f"on {shortened(names[s])}"
+        axis.plot(lags, scores[s, first:], color=color, lw=1.1, label=label, **marks)
+        bound = np.where(bounds[s] < 1, bounds[s], np.nan)[first:]
+        axis.plot(lags, bound, color=color, lw=0.8, ls="--")
+    axis.set_ylim(0)
+    drawing.finish(axis, "lag", "dependence")
+
+
+def plot_region(axis: Any, assessment: Assessment, output: Output = None) -> None:
+    """How much wider than the noise the one-step uncertainty is, along the record."""
+    widening = assessment.widening[:, assessment.position(output)]
+    if not len(widening):
+        return drawing.explain(axis, "The predictions diverge at once.")
+    times, _, peaks = drawing.extremes(widening, widening)
+    axis.plot(times, peaks, color=MODEL, lw=1.0, label="uncertainty")
+    axis.axhline(OUTSIDE, color=WARNING, lw=0.8, ls="--", label="edge of the learned region")
+    if (outside := peaks > OUTSIDE).any():
+        axis.plot(times[outside], peaks[outside], ".", color=WARNING, ms=4, label="outside")
+    if peaks.max() > 30:
+        axis.set_yscale("log")
+    axis.set_ylim(0.97, max(1.6, 1.1 * peaks.max()))
+    axis.margins(x=0)
+    drawing.finish(axis, "sample", "std / noise std")
