@@ -143,7 +143,8 @@ def _least_squares(record: Floats, n_outputs: int, orders: Orders, most_rows: in
     if count < _ROWS_PER_TERM * (size - 1) + 1:
         return None
     ridge = 1e-13 * count * np.eye(size)  # a constant or repeated signal leaves the rest solvable
-    return np.linalg.solve(gram[:size, :size] + ridge, gram[:size, size:]).T.copy()
+    weights = np.linalg.solve(gram[:size, :size] + ridge, gram[:size, size:])
+    return np.ascontiguousarray(weights.T, dtype=np.float64)
 
 
 def _held_out_error(record: Floats, split: int, orders: Orders, weights: Floats) -> float:

@@ -11,7 +11,7 @@ from streamgp.records.signals import as_signals
 class ErrorIndices(NamedTuple):
     """One value for each output, from the errors e = measured - predicted. NaN if undefined."""
 
-    count: Ints  # of the samples that are known on both sides
+    samples: Ints  # how many are known on both sides
     mean: Floats
     std: Floats
     rmse: Floats  # sqrt(mean(e²))

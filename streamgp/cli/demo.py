@@ -71,7 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
     except ImportError as error:
         print(error, file=sys.stderr)
         return
-    _draw(figure, y, *model.simulate(u, y[:_INIT], return_std=True), linear.simulate(u, y[:_INIT]))
+    mean, std = model.simulate(u, y[:_INIT], return_std=True)
+    _draw(figure, y, mean, std, linear.simulate(u, y[:_INIT]))
     figure.savefig(arguments.plot, dpi=120)
     print(f"Wrote the plot to {arguments.plot}", file=sys.stderr)
 

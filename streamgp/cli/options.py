@@ -25,8 +25,9 @@ def add_record_arguments(
     """Add FILE, -u, -y, --rows and the options that say how to read a file.
 
     `files` is argparse's nargs: "+" for several records, None for one, "?" for one that
-    defaults to standard input.
+    defaults to standard input and is read row by row as it arrives.
     """
+    parser.set_defaults(live=files == "?")
     parser.add_argument(
         "files",
         nargs=files,
@@ -78,10 +79,8 @@ def open_records(
     files = [arguments.files] if isinstance(arguments.files, str) else arguments.files
     hints = Hints(*(getattr(arguments, field) for field in Hints._fields))
     inputs, outputs = arguments.inputs or inputs, arguments.outputs or outputs
-    readers = [
-        RecordReader(file, inputs, outputs, rows=arguments.rows, time=arguments.time, hints=hints)
-        for file in files
-    ]
+    options = {name: getattr(arguments, name) for name in ("rows", "time", "live")}
+    readers = [RecordReader(file, inputs, outputs, hints=hints, **options) for file in files]
     counts = [(len(reader.input_names), len(reader.output_names)) for reader in readers]
     for reader, count in zip(readers, counts, strict=True):
         if count != counts[0]:

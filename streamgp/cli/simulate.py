@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _by_name(indices: ErrorIndices, names: Sequence[str]) -> dict[str, dict[str, float | None]]:
-    columns = {"samples": indices.count, "rmse": indices.rmse, "fit_percent": indices.fit}
+    columns = {"samples": indices.samples, "rmse": indices.rmse, "fit_percent": indices.fit}
     return {
         key: {n: None if math.isnan(v) else v for n, v in zip(names, values.tolist(), strict=True)}
         for key, values in columns.items()

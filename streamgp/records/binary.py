@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from streamgp.optional import require
-from streamgp.records.layout import SAMPLE_ROWS, sheet_layout
+from streamgp.records.cells import Native, is_number
+from streamgp.records.layout import sheet_layout
 from streamgp.records.rows import RowParser
 from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
+
+_SHEET_HEAD = 200  # rows from which the layout is told
 
 
 @contextmanager
@@ -147,18 +150,19 @@ def _from_arrow(column: Any) -> np.ndarray:
 
 
 class SheetTable(Table):
-    """One sheet of a workbook: the first that is not empty, unless `hints` name another."""
+    """One sheet of a workbook: the first with a table of numbers, unless `hints` name another."""
 
     def __init__(self, path: Path, hints: Hints) -> None:
         calamine = require("python_calamine", "Reading a spreadsheet", "python-calamine")
         with _reading("spreadsheet"), calamine.CalamineWorkbook.from_path(path) as book:
             names = book.sheet_names
             chosen = [n for n in names if (hints.sheet or n).casefold() == n.casefold()]
-            sheet = next((s for s in map(book.get_sheet_by_name, chosen) if s.height), None)
-        if sheet is None:
-            raise ValueError(f"no sheet {hints.sheet or 'with data'}; the sheets are {names}")
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
+            sheet = next((each for each in sheets if len(chosen) == 1 or _is_table(each)), None)
+        if sheet is None or not sheet.height:
+            raise ValueError(f"no sheet {hints.sheet or 'with numbers'}; the sheets are {names}")
         self._rows, self._first_row, self._hints = sheet.to_python(), sheet.start[0] + 1, hints
-        self._layout = sheet_layout([_texts(row) for row in self._rows[: 5 * SAMPLE_ROWS]])
+        self._layout = sheet_layout([_texts(row) for row in self._rows[:_SHEET_HEAD]])
         self.headers, self.width = self._layout.headers, self._layout.width
 
     def estimate_rows(self, column: int) -> int:
@@ -173,5 +177,13 @@ class SheetTable(Table):
         yield np.array([row for row in rows if row], dtype=float).reshape(-1, len(columns))
 
 
+def _is_table(sheet: Any) -> bool:
+    """A sheet of notes holds a few numbers at most."""
+    rows = sheet.to_python(nrows=_SHEET_HEAD) if sheet.height else []
+    n_numeric = sum(any(map(is_number, _texts(row))) for row in rows)
+    return n_numeric >= 10 or 2 * n_numeric > len(rows) > 2
+
+
 def _texts(row: Sequence[Any]) -> list[str]:
-    return [str(c.total_seconds() if isinstance(c, timedelta) else c).strip() for c in row]
+    cells = (cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in row)
+    return [Native(cell) if isinstance(cell, float) else str(cell).strip() for cell in cells]

@@ -10,23 +10,34 @@ GAPS = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 )
 _FLAGS = {"true": 1.0, "false": 0.0}
-_OTHER_MARK = {".": ",", ",": "."}
+_GROUPING = {".": ",'\xa0", ",": ".'\xa0"}  # what may stand between thousands, by decimal mark
 _NUMBER = {
     mark: re.compile(
-        rf"[+\-−]?((\d+|[1-9]\d{{0,2}}([{other}'’\xa0\u202f]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
-        r"([eEdD][+\-−]?\d+)?"
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{grouping}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"([eEdD][+-]?\d+)?"
     )
-    for mark, other in _OTHER_MARK.items()
+    for mark, grouping in _GROUPING.items()
 }
-_TO_PYTHON = {
-    mark: str.maketrans(f"{mark}−dD", ".-ee", f"{other}'’\xa0\u202f")
-    for mark, other in _OTHER_MARK.items()
-}
+_TO_PYTHON = {mark: str.maketrans(f"{mark}dD", ".ee", g) for mark, g in _GROUPING.items()}
+_TYPOGRAPHY = str.maketrans("−－＋．’\u202f", "--+.'\xa0")
 _TIME = re.compile(
     r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})"
     r"([ T]+\d\d?:\d\d.*)?|\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?",
     re.IGNORECASE,
 )
+
+
+class Native(str):
+    """A cell that a workbook holds as a number: its point says nothing about cells of text."""
+
+
+def _plain(cell: str) -> str:
+    return cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
+
+
+def _marks(cell: str) -> list[str]:
+    """The decimal marks with which the cell is a number."""
+    return [mark for mark, number in _NUMBER.items() if number.fullmatch(_plain(cell))]
 
 
 def is_gap(cell: str) -> bool:
@@ -35,21 +46,19 @@ def is_gap(cell: str) -> bool:
 
 def is_number(cell: str) -> bool:
     """Whether the cell is a number with either decimal mark."""
-    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
-
-
-def is_time(cell: str) -> bool:
-    return bool(_TIME.fullmatch(cell))
+    return bool(_NUMBER["."].fullmatch(cell) or _marks(cell))
 
 
 def is_value(cell: str) -> bool:
-    return is_number(cell) or is_time(cell) or cell.lower() in _FLAGS
+    return is_number(cell) or bool(_TIME.fullmatch(cell)) or cell.lower() in _FLAGS
 
 
 def to_number(cell: str, decimal: str) -> float:
     """The value of a cell, NaN for a gap. The other mark may group thousands."""
-    if _NUMBER[decimal].fullmatch(cell):
-        return float(cell.translate(_TO_PYTHON[decimal]))
+    if isinstance(cell, Native):
+        return float(cell)
+    if _NUMBER[decimal].fullmatch(plain := _plain(cell)):
+        return float(plain.translate(_TO_PYTHON[decimal]))
     if is_gap(cell):
         return nan
     if cell.lower() in _FLAGS:
@@ -60,11 +69,13 @@ def to_number(cell: str, decimal: str) -> float:
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     """The decimal mark that these cells use, or None if they are all whole numbers."""
-    marked = [cell for cell in cells if ("." in cell or "," in cell) and is_number(cell)]
-    for cell in marked:
-        marks = [mark for mark, number in _NUMBER.items() if number.fullmatch(cell)]
+    marked = []
+    for cell in cells:
+        marks = [] if isinstance(cell, Native) else _marks(cell)
         if len(marks) == 1:
             return marks[0]
+        if marks and ("." in cell or "," in cell):
+            marked.append(cell)
     with_comma = [cell for cell in marked if "," in cell]
     if not with_comma:
         return "." if marked else None

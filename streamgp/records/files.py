@@ -1,6 +1,5 @@
 """Read the inputs and outputs of a record from a file, whole or chunk by chunk."""
 
-import io
 import os
 import re
 import sys
@@ -14,7 +13,7 @@ import numpy as np
 
 from streamgp.records import binary
 from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table, UnknownColumnError, bare_name
-from streamgp.records.text import LineTable, TextTable
+from streamgp.records.text import LineTable, TextTable, open_text
 from streamgp.records.timeline import Timeline
 
 __all__ = ["Hints", "Record", "RecordReader"]
@@ -27,7 +26,8 @@ _BY_SUFFIX: dict[str, Callable[[Path, Hints], Table]] = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], binary.SheetTable),
 }
 # In order of preference: beside a "time", a "date" holds only the day.
-_TIME_NAMES = (r"time[ _]?stamp|date[ _/]?time", r"time([ _/]?(s|sec|ms|us|min|h))?", "t", "date")
+_TIME_NAMES = (r"timestamp|date/?time", r"time(/?(s|sec|seconds|ms|us|min|h))?", "t", "date")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "min": 60.0, "h": 3600.0}
 
 
 class Record(NamedTuple):
@@ -40,12 +40,13 @@ class Record(NamedTuple):
 class RecordReader:
     """The chosen columns and rows of one file.
 
-    source: a path, "-" for standard input, or an iterable of lines. Lines are handed on one row
-        at a time, as they arrive, and can be read only once.
+    source: a path, "-" for standard input, or an iterable of lines.
     inputs, outputs: columns, by name or by number from 0.
     rows: which rows of data, counted from 0 as they stand in the file.
     time: the time column. True looks for one by its name, and False takes the rows as they come.
     hints: what cannot be told from the file itself.
+    live: hand on each row of standard input or a pipe as soon as it arrives, instead of reading
+        blocks. An iterable of lines is always read so.
 
     An unknown column is refused here, and a bad cell when it is reached, both by ValueError.
     """
@@ -59,6 +60,7 @@ class RecordReader:
         rows: slice = slice(None),
         time: str | int | bool = True,
         hints: Hints | None = None,
+        live: bool = False,
     ) -> None:
         is_path = isinstance(source, str | os.PathLike) and source != "-"
         self.name = str(source) if is_path else "standard input"
@@ -67,7 +69,7 @@ class RecordReader:
         if self._start < 0 or (self._stop or 0) < 0 or rows.step not in (None, 1):
             raise ValueError("rows must count forwards from 0, in steps of 1")
         with self._naming_the_file():
-            self._table = _open_table(source, hints or Hints())
+            self._table = _open_table(source, hints or Hints(), live)
             u, y = ([c for w in side for c in self._table.find(w)] for side in (inputs, outputs))
             self.input_names = tuple(name for name, _ in u)
             self.output_names = tuple(name for name, _ in y)
@@ -90,12 +92,15 @@ class RecordReader:
     def chunks(self) -> Iterator[Record]:
         """Yield the record piece by piece. Text and Parquet are never held whole."""
         n_inputs = len(self.input_names)
-        timed = self._time is not None and self._time not in self._columns
-        columns = self._columns + [self._time] * timed  # type: ignore[operator]
+        columns = list(self._columns)
+        if self._time is not None and self._time not in columns:
+            columns.append(self._time)
         with self._naming_the_file():
             blocks = self._chosen_rows(_without_empty_end(self._table.blocks(columns, self._time)))
             if self._time is not None:
-                blocks = self._on_time_grid(blocks, columns.index(self._time))
+                blocks = self._on_time_grid(
+                    blocks, columns.index(self._time), self._table.names[self._time]
+                )
             for block in blocks:
                 u = block[:, :n_inputs] if n_inputs else None
                 yield Record(u, block[:, n_inputs : len(self._columns)])
@@ -143,50 +148,41 @@ class RecordReader:
         if min(seen, seen if self._stop is None else self._stop) <= self._start:
             raise ValueError(f"no rows are chosen: they start at {self._start}, of {seen} read")
 
-    def _on_time_grid(self, blocks: Iterator[Block], time: int) -> Iterator[Block]:
+    def _on_time_grid(self, blocks: Iterator[Block], time: int, name: str) -> Iterator[Block]:
         head: list[Block] = []
         for block in blocks:
             head.append(block)
             if sum(map(len, head)) >= self._table.lookahead:
                 break
-        times = np.concatenate([block[:, time] for block in head])[: self._table.lookahead]
-        if self._time_is_guess and not self._looks_like_time(times):
+        first_rows = np.concatenate(head)[: self._table.lookahead]
+        if self._time_is_guess and not _looks_like_time(first_rows[:, time], name):
             yield from chain(head, blocks)
             return
-        timeline = Timeline(times, self._start)
-        self.sample_time = timeline.sample_time
+        timeline = Timeline(first_rows, time, self._start, name)
+        unit = re.findall(r"[^\W_]+", name.casefold())[1:]
+        self.sample_time = timeline.sample_time * _SECONDS.get("".join(unit[-1:]), 1.0)
         for block in chain(head, blocks):
-            yield from timeline.fill(block[:, time], block)
-
-    def _looks_like_time(self, times: np.ndarray) -> bool:
-        """A column named T may be a temperature, and one named "date" the same throughout."""
-        assert self._time is not None
-        steps = np.diff(times[~np.isnan(times)])
-        name = bare_name(self._table.names[self._time])
-        if name not in ("t", "date") or not len(steps):
-            return bool(steps.any())
-        usual = np.median(steps)
-        return bool(usual != 0 and np.mean(np.abs(steps / usual - 1) < 0.3) > 0.7)
+            yield from timeline.fill(block)
 
 
-def _open_table(source: Source, hints: Hints) -> Table:
-    if source == "-":
-        source = io.TextIOWrapper(sys.stdin.buffer, hints.encoding, errors="replace")
+def _looks_like_time(times: np.ndarray, name: str) -> bool:
+    """A column named T may be a temperature, and a "date" may stay the same all day."""
+    steps = np.diff(times[~np.isnan(times)])
+    if bare_name(name) not in ("t", "date") or not steps.any():
+        return bool(steps.any())
+    usual = np.median(steps)
+    regular = np.abs(steps - usual) < 0.3 * abs(usual) if name[0] == "T" else steps * usual > 0
+    return bool(regular.mean() > 0.7)
+
+
+def _open_table(source: Source, hints: Hints, live: bool) -> Table:
     if not isinstance(source, str | os.PathLike):
         return LineTable(source, hints)
     path = Path(source)
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: no such file")
-    if path.is_dir():
-        raise ValueError("this is a folder, not a file")
-    if not path.is_file():  # a pipe, which can be read only once
-        return LineTable(_lines(path, hints), hints)
-    return _BY_SUFFIX.get(path.suffix.lower(), TextTable)(path, hints)
-
-
-def _lines(path: Path, hints: Hints) -> Iterator[str]:
-    with open(path, encoding=hints.encoding, errors="replace") as file:
-        yield from file
+    if source != "-" and path.is_file():
+        return _BY_SUFFIX.get(path.suffix.lower(), TextTable)(path, hints)
+    stream = open_text(sys.stdin.fileno() if source == "-" else path, hints)
+    return (LineTable if live else TextTable)(stream, hints)
 
 
 def _without_empty_end(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -35,10 +35,11 @@ def split(line: str, separator: str) -> Row:
         line = line.replace("\t", " ").strip()
     if separator not in line and not line.strip():
         return []
+    row = line.replace("\r", "").replace("\n", " ")
     try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
     except csv.Error as error:
-        raise ValueError(f"this is not a row of a table ({error})") from None
+        raise ValueError(f"{line[:40]!r}... is not a row of a table ({error})") from None
     return [cell.strip() for cell in cells]
 
 
@@ -63,17 +64,18 @@ def whole_rows(lines: Iterable[str]) -> Iterator[str]:
 def read_head(lines: Iterator[str], n_rows: int = SAMPLE_ROWS) -> list[str]:
     """Take lines until `n_rows` in a row look like data, so that a long preamble is passed."""
     head: list[str] = []
-    run = 0
+    run = 0.0
     for line in whole_rows(lines):
-        if "\0" in line:
+        if not head and line.count("\0") > 1:
             raise ValueError(
                 "this is not a text table in UTF-8; if it is text, give its --encoding"
             )
         head.append(line)
-        if line.strip():
-            words = [word for word in _ENDS_OF_CELLS.split(line) if word]
-            has_values = not is_comment(line) and any(map(is_value, words))
-            run = run + 1 if has_values else run if all(map(is_gap, words)) else 0
+        words = [word for word in _ENDS_OF_CELLS.split(line) if not is_gap(word)]
+        if is_comment(line) or (words and not any(map(is_value, words))):
+            run = 0
+        elif words:
+            run += 1 if is_value(words[0]) else 0.25  # "Rate, 100" may well be preamble
         if run >= n_rows or len(head) >= MOST_TITLE_LINES:
             break
     return head
@@ -132,7 +134,7 @@ def _columns(rows: Sequence[Row]) -> tuple[int, list[int]]:
     body = [row for row in rows if any(map(is_value, row))]
     if not body:
         raise ValueError("there are no rows of numbers" if any(map(any, rows)) else "it is empty")
-    body = body[len(body) // 2 :]
+    body = body[len(body) // 2 :][-SAMPLE_ROWS // 2 :]
     width = Counter(map(len, body)).most_common(1)[0][0]
     votes: Counter[int] = Counter()
     for row in body:
@@ -160,42 +162,72 @@ def _labels(line: str, separator: str, width: int) -> Row:
 def _arrange(
     rows: Sequence[Row], separator: str, width: int, numeric: list[int], comments: set[int]
 ) -> Layout:
-    def spans_table(row: Row) -> bool:
-        return len(row) == width if separator == SPACES else len(row) > numeric[-1]
+    kinds = {
+        number: _kind([row[column] for column in numeric])
+        for number, row in enumerate(rows)
+        if (len(row) == width if separator == SPACES else len(row) > numeric[-1])
+    }
+    labelled = _header_rows(rows, kinds)
+    labelled = [number for number in labelled if number not in comments] or labelled[-1:]
+    if labelled:
+        start = labelled[-1] + 1
+    else:
+        start = next((n for n, kind in kinds.items() if kind in ("values", "mixed")), 0)
+        while kinds.get(start - 1) == "gaps" and any(rows[start - 1]):
+            start -= 1  # a row of NaN at the top is data
 
-    def count(row: Row) -> tuple[int, int]:
-        """How many cells of the numeric columns hold values, and how many text."""
-        cells = [row[column] for column in numeric if not is_gap(row[column])]
-        n_values = sum(map(is_value, cells))
-        return n_values, len(cells) - n_values
-
-    counts = {n: count(row) for n, row in enumerate(rows) if spans_table(row)}
-    filled = [n for n, (values, _) in counts.items() if values]
-    clean = [n for n in filled if not counts[n][1]]
-    first_clean = (clean or filled or [0])[0]
-    labelled = [
-        n for n, (values, text) in counts.items() if n < first_clean and text and not values
-    ]
-    # A header may hold some numbers, as in "time,1,2"; a spoilt number, as in "ca. 5", is data.
-    above = [n for n in filled if n < first_clean and n > max(labelled, default=-1)]
-    if (
-        above
-        and not labelled
-        and all(is_value(c) or not re.search(r"\d", c) for c in rows[above[-1]])
-    ):
-        labelled = above[-1:]
-    plain = [n for n in labelled if n not in comments] or labelled[-1:]
-    start = plain[-1] + 1 if plain else (filled or [0])[0]
-    while not plain and start and counts.get(start - 1) == (0, 0) and any(rows[start - 1]):
-        start -= 1  # a row of NaN at the top is data
-
-    headers = _names_first([rows[n] for n in plain], plain)
+    headers = _names_first([rows[number] for number in labelled], labelled)
     width = max([width, *map(len, headers[:1])])
     headers = [(row + [""] * width)[:width] for row in headers]
     sample = [row for n, row in enumerate(rows) if n >= start and row and n not in comments]
-    if separator == "," and not plain and start and len(rows[start - 1]) > 1:
+    if not sample:
+        raise ValueError("there are no rows of numbers")
+    if separator == "," and not labelled and start and all(rows[start - 1][1:] or [""]):
         _refuse_split_decimals(rows[start - 1], sample)
     return Layout(separator, width, headers, start, sample)
+
+
+def _kind(cells: Row) -> str:
+    """What a row holds in the numeric columns."""
+    if set(cells) == {"-"}:
+        return "dashes"
+    filled = [cell for cell in cells if not is_gap(cell)]
+    n_values = sum(map(is_value, filled))
+    if n_values:
+        return "values" if n_values == len(filled) else "mixed"
+    if len(cells) > 1 and filled == cells[:1] and not any(cells[1:]):
+        return "title"
+    return "labels" if filled else "gaps"
+
+
+def _header_rows(rows: Sequence[Row], kinds: dict[int, str]) -> list[int]:
+    """The numbers of the rows of labels above the data."""
+    clean = [number for number, kind in kinds.items() if kind == "values"]
+    if not clean:
+        return [number for number in list(kinds)[:1] if kinds[number] == "labels"]
+    above = [number for number in kinds if number < clean[0]]
+    if labelled := [number for number in above if kinds[number] == "labels"]:
+        below = labelled[-1] + 1
+        if rows[below] == [""] and re.fullmatch(r"[^(\[]+ [^(\[]+", rows[below - 1][0]):
+            return []  # over a single column, a few words and an empty row are a title
+        has_no_units = kinds.get(below) == "dashes"
+        return labelled + [below] * has_no_units
+    # A header may hold some numbers, as in "time,1,2"; a spoilt number, as in "ca. 5", is data.
+    mixed = [number for number in above if kinds[number] == "mixed"]
+    if mixed and all(is_value(cell) or not re.search(r"\d", cell) for cell in rows[mixed[-1]]):
+        return mixed[-1:]
+    return clean[:1] if _counts_columns([rows[number] for number in clean]) else []
+
+
+def _counts_columns(rows: Sequence[Row]) -> bool:
+    """Whether the first row is the "0,1,2" that pandas writes for columns without names."""
+    has_index = rows[0][0] == ""
+    labels, below = rows[0][has_index:], [cell for row in rows[1:] for cell in row[has_index:]]
+    if len(rows[0]) < 2 or len(rows) < 5 or labels != list(map(str, range(len(labels)))):
+        return False
+    firsts = [row[0] for row in rows]
+    starts_a_ramp = not has_index and firsts == sorted(set(firsts))  # as time does, from 0
+    return not starts_a_ramp and not any(cell.lstrip("-").isdecimal() for cell in below)
 
 
 def _names_first(headers: list[Row], numbers: list[int]) -> list[Row]:

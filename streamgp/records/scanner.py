@@ -8,12 +8,13 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from numba import float64, uint64
+from numba import types
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 from streamgp.compiled import Floats, Ints, kernel
 
+uint64: Any = types.uint64  # as a cast, and on an index to say that it is not negative
 Bytes = NDArray[np.uint8]
 NO_MARK = 256  # equal to no byte
 _NEWLINE, _SPACE, _TAB, _QUOTE, _PLUS, _MINUS, _POINT, _COLON = b'\n \t"+-.:'
@@ -33,9 +34,11 @@ _POWERS = _powers_of_ten()
 _inlined = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
 
 
-@intrinsic
-def _fused_multiply_add(context: Any, a: Any, b: Any, c: Any) -> Any:
-    return float64(float64, float64, float64), lambda _, builder, __, values: builder.fma(*values)
+def _typed_fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, b, c), lambda target, builder, signature, values: builder.fma(*values)
+
+
+_fused_multiply_add: Any = intrinsic(_typed_fma)  # a · b + c with one rounding, on any processor
 
 
 @_inlined
@@ -98,7 +101,7 @@ def _number(text: Bytes, start: int, decimal: int) -> tuple[float, int]:
 def _field(text: Bytes, at: int, length: int) -> int:
     """The whole number of exactly `length` digits at `at`, or -1."""
     value, end = _digits(text, at, uint64(0))
-    return np.int64(value) if end == at + length else -1
+    return int(np.int64(value)) if end == at + length else -1
 
 
 @_inlined

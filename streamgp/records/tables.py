@@ -1,6 +1,7 @@
 """What every kind of file looks like once it is open, and how its columns are found."""
 
 import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 Block = NDArray[np.float64]  # (rows, columns); NaN marks a gap
 CHUNK_ROWS = 65_536
-_UNIT = re.compile(r"\s*[(\[].*[)\]]$")
+_UNIT = re.compile(r"[(\[].*[)\]]$")
 
 
 class UnknownColumnError(ValueError):
@@ -64,8 +65,8 @@ class Table(ABC):
         if not self.headers:
             known = f"there is no header, and the columns are numbered 0 to {self.width - 1}"
         else:
-            known = "the columns are " + ", ".join(map(repr, self.names[:30]))
-            known += ", ..." * (self.width > 30)
+            labels = [repr(label) for label in self.headers[0] if label]
+            known = "the columns are " + ", ".join(labels[:30] + ["..."] * (len(labels) > 30))
         raise UnknownColumnError(f"no column {wanted!r}; {known}")
 
     def _find_name(self, name: str) -> list[tuple[str, int]]:
@@ -86,9 +87,9 @@ class Table(ABC):
 
 
 def _folded(label: str) -> str:
-    return " ".join(label.casefold().split())
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", label).casefold())
 
 
 def bare_name(label: str) -> str:
-    """A label in lower case and without its unit: "Time (s)" gives "time"."""
+    """A label without case, spacing or unit: "Time Stamp (s)" gives "timestamp"."""
     return _UNIT.sub("", _folded(label))

@@ -1,6 +1,7 @@
 """Text tables: CSV, TSV and columns between spaces, from a file or from lines as they arrive."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
@@ -36,20 +37,21 @@ class LineTable(Table):
 
 
 class TextTable(Table):
-    """A text file, read in blocks."""
+    """A text file, or a stream that can be read only once, in blocks."""
 
-    def __init__(self, path: Path, hints: Hints) -> None:
-        self._path, self._hints = path, hints
+    def __init__(self, source: Path | TextIO, hints: Hints) -> None:
+        self._source, self._hints = source, hints
         with self._open() as file:
-            head = read_head(file)
-        self._layout = detect_layout(head, hints.separator)
+            self._head = read_head(file)
+        self._layout = detect_layout(self._head, hints.separator)
         self.headers, self.width = self._layout.headers, self._layout.width
-        self._above = sum(map(len, head[: self._layout.start]))  # characters
-        body = head[self._layout.start :]
-        self._row_length = sum(map(len, body)) / len(body)
 
-    def estimate_rows(self, column: int) -> int:
-        return round((self._path.stat().st_size - self._above) / self._row_length)
+    def estimate_rows(self, column: int) -> int | None:
+        if not isinstance(self._source, Path):
+            return None
+        body = self._head[self._layout.start :]
+        rest = self._source.stat().st_size - sum(map(len, self._head))
+        return round(len(body) * (1 + rest / sum(map(len, body))))
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         from streamgp.records.scanner import NO_MARK, scan  # Numba is slow to import
@@ -60,9 +62,10 @@ class TextTable(Table):
         iso_column = time if time is not None and parser.clock else -1
         suspect = _SUSPECT | (parser.clock is not None and not parser.clock.is_iso)
         odd_rows = np.empty((CHUNK_ROWS, 3), dtype=np.int64)
-        line, text = self._layout.start + 1, b""
+        line, text = self._layout.start + 1, _as_bytes("".join(self._head[self._layout.start :]))
         with self._open() as file:
-            file.read(self._above)
+            if isinstance(self._source, Path):
+                file.read(sum(map(len, self._head)))
             while text := text + _whole_lines(file, _CHUNK_CHARACTERS - len(text)):
                 decimal = ord(parser.decimal) if parser.decimal else NO_MARK
                 if parser.decimal == self._layout.separator:
@@ -76,13 +79,22 @@ class TextTable(Table):
                 yield from _completed(values[:n_rows], odd_rows[:n_odd], text, line, parser)
                 line, text = line + n_rows, text[n_bytes:]
 
-    def _open(self) -> TextIO:
-        return open(self._path, encoding=self._hints.encoding, errors="replace")
+    def _open(self) -> AbstractContextManager[TextIO]:
+        source = self._source
+        return open_text(source, self._hints) if isinstance(source, Path) else nullcontext(source)
+
+
+def open_text(file: Path | int, hints: Hints) -> TextIO:
+    """A byte that is not valid in the encoding can spoil a label, but never passes for a digit."""
+    return open(file, encoding=hints.encoding, errors="replace", closefd=isinstance(file, Path))
 
 
 def _whole_lines(file: TextIO, size: int) -> bytes:
-    text = file.read(max(size, 0)) + file.readline()
-    return (text if text[-1:] in "\n" else text + "\n").encode()
+    return _as_bytes(file.read(max(size, 0)) + file.readline())
+
+
+def _as_bytes(lines: str) -> bytes:
+    return (lines if lines[-1:] in "\n" else lines + "\n").encode()
 
 
 def _completed(

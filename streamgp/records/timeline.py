@@ -15,12 +15,14 @@ _ADVICE = "resample the record, or give --no-time to take the rows as evenly spa
 
 
 class Timeline:
-    """The sample time, found from the first `times`, and where the record has got to."""
+    """The sample time, found from the first rows, and where the record has got to."""
 
-    def __init__(self, times: np.ndarray, first_row: int) -> None:
+    def __init__(self, head: Block, column: int, first_row: int, name: str) -> None:
+        self._column = column
+        times = head[~np.isnan(head).all(axis=1), column]
         known = np.flatnonzero(~np.isnan(times))
         if len(known) < 2:
-            raise ValueError("the time column needs at least two values; see --no-time")
+            raise ValueError(f"the time column {name!r} has fewer than two values; see --no-time")
         steps = np.diff(times[known]) / np.diff(known)
         forward = np.sort(steps[steps > 0])
         usual = forward[(len(forward) - 1) // 2] if len(forward) else 1.0
@@ -30,13 +32,15 @@ class Timeline:
             usual = np.median(short)
         single = forward[np.abs(forward / usual - 1) < 0.5]
         self.sample_time = float(f"{single.mean() if len(single) else usual:.6g}")
-        self._row = first_row  # of the file, for messages
+        self._is_precise = len(single) >= DRIFT_STEPS
+        self._row, self._name = first_row, name  # for messages
         self._last_time = np.nan
         self._since_last = 0  # rows placed since the one at `_last_time`
         self._errors = np.zeros(0)  # of the latest steps, in sample times
 
-    def fill(self, times: np.ndarray, values: Block) -> Iterator[Block]:
-        """Yield the next rows, with a row of NaN for each sample that `times` leave out."""
+    def fill(self, values: Block) -> Iterator[Block]:
+        """Yield the next rows, with a row of NaN for each sample that their times leave out."""
+        times = values[:, self._column]
         rows = self._row + np.arange(len(times))
         self._row += len(times)
         empty = np.isnan(times)
@@ -67,15 +71,17 @@ class Timeline:
             at = int(wrong.argmax())
             fault = "goes back" if steps[at] < 0 else "is uneven" if steps[at] else "stands still"
             raise ValueError(
-                f"time {fault} at data row {rows[at]}: a step of "
+                f"time in column {self._name!r} {fault} at data row {rows[at]}: a step of "
                 f"{steps[at] * self.sample_time:.6g} where {self.sample_time:g} is usual; {_ADVICE}"
             )
         errors = np.concatenate([self._errors, errors])
         sums = np.cumsum(errors)
         drifts = np.abs(sums[DRIFT_STEPS:] - sums[:-DRIFT_STEPS]) > DRIFT * DRIFT_STEPS
-        if drifts.any():
+        if drifts.any() and self._is_precise:
             row = rows[int(drifts.argmax()) - len(drifts)]
-            raise ValueError(f"time is uneven: the rate changes near data row {row}; {_ADVICE}")
+            raise ValueError(
+                f"time in column {self._name!r} changes its rate near data row {row}; {_ADVICE}"
+            )
         self._errors = errors[-DRIFT_STEPS:]
         return np.minimum(whole - placed, LONGEST_GAP)
 
