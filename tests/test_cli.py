@@ -87,6 +87,14 @@ def test_the_csv_keeps_gaps_and_names_as_text(folder, tmp_path, capsys):
     assert_allclose(written, np.column_stack([y, *expected]))
 
 
+def test_a_file_of_inputs_alone(folder, tmp_path, capsys):
+    path = write(tmp_path / "step.csv", {INPUT: np.ones(40)})
+    succeed(capsys, "simulate", folder / "p.model", path, "--inputs-only", "-o", tmp_path / "y.csv")
+    measured, simulated, _ = np.genfromtxt(tmp_path / "y.csv", delimiter=",", skip_header=1).T
+    assert np.isnan(measured).all()
+    assert simulated[-1] == pytest.approx(2 * np.tanh(1), abs=0.1)
+
+
 def test_several_files_are_several_records_and_options_arrive(folder, tmp_path, capsys):
     options = ["--budget", 40, "--dead-time", 1, "--no-integrator", "--sample-time", 2]
     files = [folder / "train.csv", folder / "test.csv"]

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-import zipfile
 from collections.abc import Sequence
 from itertools import chain
 
@@ -56,11 +55,12 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _check_replaceable(path: str) -> None:
-    """`-o run*.csv` or a slip of the hand must not cost a record."""
-    if not os.path.isfile(path) or not os.path.getsize(path) or path.endswith(".model"):
-        return
-    if not zipfile.is_zipfile(path) or "tree.npy" not in zipfile.ZipFile(path).namelist():
-        raise ValueError(f"{path} exists and is not a model; remove it or choose another name")
+    """A slip of the hand must not cost a record."""
+    if os.path.isfile(path) and os.path.getsize(path) and not path.endswith(".model"):
+        try:
+            streamgp.load(path)
+        except ValueError:
+            raise ValueError(f"{path} exists and is not a model; choose another name") from None
 
 
 def _learn(readers: Sequence[RecordReader], arguments: argparse.Namespace) -> "streamgp.Identifier":

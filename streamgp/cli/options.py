@@ -69,7 +69,7 @@ def add_record_arguments(
     group.add_argument(
         "--encoding", type=_encoding, default=Hints().encoding, help="of text (default: UTF-8)"
     )
-    group.add_argument("--sheet", help="the name of a workbook's sheet (default: the first)")
+    group.add_argument("--sheet", help="the name of a workbook's sheet (default: the first table)")
 
 
 def open_records(
@@ -88,10 +88,15 @@ def open_records(
     return readers
 
 
-def read_for_model(arguments: argparse.Namespace, model: "Identifier") -> Record:
-    """The record in the one FILE, with the model's columns unless -u and -y name others."""
+def read_for_model(
+    arguments: argparse.Namespace, model: "Identifier", measured: bool = True
+) -> Record:
+    """The record in the one FILE, with the model's columns unless -u and -y name others.
+
+    Unless it is `measured`, only the inputs are read, and the outputs are all gaps.
+    """
     try:
-        (reader,) = open_records(arguments, model.input_names, model.output_names)
+        (reader,) = open_records(arguments, model.input_names, model.output_names * measured)
     except UnknownColumnError as error:
         needs = f"the model maps {list(model.input_names)} to {list(model.output_names)}"
         raise ValueError(f"{error}; {needs}, and -u and -y say where those are") from None
@@ -103,6 +108,8 @@ def read_for_model(arguments: argparse.Namespace, model: "Identifier") -> Record
                 f"An input is missing in {n_missing:,} rows and keeps its value.", file=sys.stderr
             )
     check_sample_time(reader, model.options.sample_time, "the model")
+    if not reader.output_names:
+        return Record(u, np.full((len(y), len(model.output_names)), np.nan))
     return Record(u, y[:, _model_order(reader.output_names, model.output_names, "-y")])
 
 

@@ -29,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--horizon", type=int, metavar="K", help="predict K steps ahead instead of running free"
     )
+    parser.add_argument(
+        "--inputs-only",
+        action="store_true",
+        help="the file has no outputs: run free from their mean, and write the result with -o",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
     parser.add_argument(
         "-o", "--csv", metavar="CSV", help="write each output as measured, as simulated and its std"
@@ -36,11 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    init, horizon = arguments.init, arguments.horizon
+    init, horizon = 0 if arguments.inputs_only else arguments.init, arguments.horizon
+    if arguments.inputs_only and (horizon or arguments.outputs or not arguments.csv):
+        raise ValueError("--inputs-only needs -o, and goes with neither -y nor --horizon")
     if arguments.csv:
         check_writable(arguments.csv, [arguments.model, arguments.files])
     model = streamgp.load(arguments.model)
-    u, y = read_for_model(arguments, model)
+    u, y = read_for_model(arguments, model, measured=not arguments.inputs_only)
     if not 0 <= init < len(y):
         raise ValueError(f"--init must be from 0 to {len(y) - 1}, as there are {len(y)} rows")
 
