@@ -1,5 +1,7 @@
 """Jacobians, linearisation and the stepper, against differences and plain simulations."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import signal
@@ -169,6 +171,7 @@ def test_a_copy_a_refusal_and_later_learning_leave_a_stepper_as_it_was():
     model.learn(u, y)
     stepper, expected = model.stepper(), model.forecast(u)
     stepper.copy().step(2.0)
+    assert pickle.loads(pickle.dumps(stepper)).step(u[0]) == pytest.approx(expected[0])
     model.learn(u, -y)
     with pytest.raises(ValueError, match="y has 2 values"):
         stepper.step(1.0, [1.0, 2.0])

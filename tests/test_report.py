@@ -92,9 +92,9 @@ def test_the_widening_is_the_one_step_std_over_the_noise(kind, monkeypatch):
     model, (u, y) = learned(kind), record(kind, 9000)
     u[8500] = 30.0
     expected = model.predict(u, y, return_std=True)[1] / model.predictor().noise_std
-    np.testing.assert_allclose(Assessment(model, u, y).widening[:, 0], expected, rtol=1e-6)
+    np.testing.assert_allclose(Assessment(model, u, y).widening[300:, 0], expected[300:], rtol=1e-6)
     monkeypatch.setattr(region, "_WORK", 2e7)  # as for a long record
-    assert abs(Assessment(model, u, y).widening.argmax() - expected.argmax()) < 30
+    assert abs(Assessment(model, u, y).widening.argmax() - 300 - expected[300:].argmax()) < 30
 
 
 def test_autocorrelation_matches_a_loop_over_gaps():

@@ -10,7 +10,7 @@ from streamgp.control.derivatives import derivatives
 from streamgp.records.columns import Columns, one_sample
 from streamgp.sparse.prediction import Predictor
 
-_SETTLING = 512  # samples of free run that pick out the steady state which the model goes to
+_SETTLING = (128, 512, 2048, 8192)  # free runs that find the steady state which the model goes to
 _NEWTON_STEPS, _HALVINGS = 30, 10
 # Both in standard deviations of the outputs. Rounding may keep the first out of reach.
 _EXACT, _ACCEPTED = 1e-13, 1e-8
@@ -97,16 +97,27 @@ def _starts(
     predictor: Predictor, known: Floats, free: Flags, units: Floats, settle: bool
 ) -> Iterator[Floats]:
     """Where a free run ends up, then the middle of the training data, then points around it."""
-    q, memory = len(predictor.posteriors), predictor.memory
-    if settle:
-        run = _point(known, q).record(memory + _SETTLING)
-        run[memory:, :q] = np.nan
-        late = predictor.simulator.run(run, memory)[_SETTLING // 2 :]
-        if (np.abs(late - known[:q]) < _FARTHEST * units[:q]).all():
-            rate = (late[-1] - late[0]) / (len(late) - 1)
-            yield np.where(free, np.concatenate([late.mean(axis=0), known[q:-q], rate]), known)
+    if settle and (settled := _settled(predictor, known, free, units)) is not None:
+        yield settled
     for distance in (0.0, 1.0, -1.0, 2.0, -2.0):
         yield known + distance * units * free
+
+
+def _settled(predictor: Predictor, known: Floats, free: Flags, units: Floats) -> Floats | None:
+    """The unknowns' averages late in a free run, which goes on until they are nearly still."""
+    q, memory = len(predictor.posteriors), predictor.memory
+    run = _point(known, q).record(memory)
+    for length in _SETTLING:
+        run = np.concatenate([run[-memory:], np.tile(known[:-q], (length, 1))])
+        run[memory:, :q] = np.nan
+        late = predictor.simulator.run(run, memory)[length // 2 :]
+        if not (np.abs(late - known[:q]) < _FARTHEST * units[:q]).all():
+            return None
+        moving = np.where(free[:q], late[1:] - known[:q], np.diff(late, axis=0))
+        mean = moving.mean(axis=0)
+        if (np.ptp(moving, axis=0) <= 0.01 * np.abs(mean) + _EXACT * units[:q]).all():
+            break
+    return known + free * np.concatenate([mean, known[q:-q], mean])
 
 
 def _newton(predictor: Predictor, values: Floats, free: Flags, units: Floats) -> Floats | None:

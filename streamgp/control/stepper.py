@@ -1,14 +1,18 @@
 """A simulation that advances one sample at a time."""
 
 import copy
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+import numba
 import numpy as np
 
 from streamgp.compiled import Floats, kernel
 from streamgp.control.derivatives import without_gaps
 from streamgp.errors import DivergenceError
 from streamgp.records.columns import Columns, one_sample
+from streamgp.records.signals import LARGEST_VALUE
 from streamgp.sparse.prediction import DIVERGED, Predictor
 from streamgp.sparse.simulation import Simulator, advance
 
@@ -25,14 +29,14 @@ class Stepper:
     ) -> None:
         self._simulator = predictor.simulator
         self._inputs, self._outputs = columns.inputs, columns.outputs
+        self._one_input = len(columns.inputs) == 1
         filled = without_gaps(predictor, history, record)
-        # The last row is the sample in hand.
-        self._window = np.concatenate([filled[-predictor.memory :], filled[-1:]])
+        # The last row is the sample in hand, unknown until a step writes to it.
+        self._window = np.concatenate([filled[-predictor.memory :], np.nan * filled[-1:]])
         self._out = np.zeros((1, len(columns.outputs)))
-        depth = self._simulator.heights.shape[2]
+        depth = self._simulator.heights.shape[1]
         self._due = np.zeros((len(columns.outputs), 2 * depth + 1))
         advance(self._simulator, self._window[:-1], self._out[:0], self._due, depth - 1)
-        self._unmeasured = [np.nan] * len(columns.outputs)
         self.steps, self._diverged = 0, False
 
     def step(self, u: Any = None, y: Any = None) -> Any:
@@ -41,18 +45,19 @@ class Stepper:
         Later steps build on the measured y where it is given, and otherwise on the prediction.
         Each of u and y is a number, a sequence or a dict by name. A NaN input keeps its value.
         """
-        if u is None and self._inputs:
+        if y is None and type(u) is float and self._one_input and abs(u) <= LARGEST_VALUE:
+            self._window[-1, -1] = u  # the commonest call needs no list
+        elif u is None and self._inputs:
             raise ValueError(f"u is None, but the model has the inputs {list(self._inputs)}")
-        measured = self._unmeasured if y is None else one_sample(y, "y", self._outputs)
-        self._window[-1] = measured + one_sample(u, "u", self._inputs)
-        first = (
-            np.nan if self._diverged else _step(self._simulator, self._window, self._due, self._out)
-        )
+        else:
+            self._window[-1] = one_sample(y, "y", self._outputs) + one_sample(u, "u", self._inputs)
+        arguments = self._simulator, self._window, self._due, self._out
+        first = np.nan if self._diverged else self._kernel(*arguments)
         if first != first:
             self._diverged = True
             raise DivergenceError(self.steps)
         self.steps += 1
-        return first if len(measured) == 1 else self._out[0].copy()
+        return first if len(self._outputs) == 1 else self._out[0].copy()
 
     @property
     def state(self) -> Floats:
@@ -63,7 +68,17 @@ class Stepper:
         """An independent stepper in the same state, to try inputs on."""
         other = copy.copy(self)
         other._window, other._due, other._out = map(np.copy, (self._window, self._due, self._out))
+        other._kernel = self._kernel
         return other
+
+    @cached_property
+    def _kernel(self) -> Callable[..., float]:
+        """`_step` for these types. Numba would spend half of each call working them out again."""
+        arguments = self._simulator, self._window, self._due, self._out
+        return _step.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_kernel"}
 
 
 @kernel
@@ -76,6 +91,8 @@ def _step(model: Simulator, window: Floats, due: Floats, out: Floats) -> float:
         if not abs(out[0, o]) < DIVERGED:
             return np.nan
     _shift(window.reshape(-1), window.shape[1])
+    for signal in range(window.shape[1]):
+        window[-1, signal] = np.nan
     for o in range(out.shape[1]):
         _shift(due[o], 1)  # its last entry is never written, so zeros come in
     return out[0, 0]

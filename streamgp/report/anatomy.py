@@ -106,8 +106,9 @@ def plot_steady_state(axis: Any, assessment: Assessment, output: Output = None) 
     if not any(np.isfinite(outputs).any() for _, outputs, _ in curves.values()):
         return drawing.explain(axis, "No input leads to a steady state.")
     ramps = any(np.nan_to_num(rates[:, o]).any() for _, _, rates in curves.values())
+    colors = drawing.colours([assessment.columns.names.index(name) for name in curves])
     several, across = len(curves) > 1, "constant input (% of its range)"
-    for (name, (levels, outputs, rates)), color in zip(curves.items(), SERIES, strict=False):
+    for (name, (levels, outputs, rates)), color in zip(curves.items(), colors, strict=True):
         values, label = (rates if ramps else outputs)[:, o], f"constant {shortened(name)}"
         if several:
             axis.plot(np.linspace(0, 100, len(levels)), values, color=color, label=label)
@@ -134,11 +135,11 @@ def _stretches(assessment: Assessment) -> list[tuple[Floats, int]]:
 
 
 def _by_lag(axis: Any, assessment: Assessment, values: Floats, label: str) -> None:
-    """Stems for the strongest signals of values (S, lags), each in the colour of its place."""
+    """Stems for the strongest signals of values (S, lags)."""
     strongest = np.argsort(-np.abs(values).max(axis=1), kind="stable")[: len(SERIES)]
     shown = sorted(s for s in strongest if values[s].any())
-    for place, s in enumerate(shown):
-        lags, color = np.flatnonzero(values[s]), SERIES[s if shown[-1] < len(SERIES) else place]
+    for place, (s, color) in enumerate(zip(shown, drawing.colours(shown), strict=True)):
+        lags = np.flatnonzero(values[s])
         at = lags + 0.5 * (place - (len(shown) - 1) / 2) / len(shown)
         name = f"from {shortened(assessment.columns.names[s])}"
         axis.vlines(at, 0, values[s, lags], color=color, lw=0.9)

@@ -66,6 +66,8 @@ class Assessment:
             check_count(band, "band", 1, 2**62)
         self.init, self._band, self._given_linear = init, band, linear
         self._rest = self.predictor.at_rest(self.record, self.predictor.memory)
+        # Until here, the model's memory reaches before the record, into an assumed rest.
+        self._lead_in = min(self.predictor.memory, len(self.y) // 2)
         self.centre, self.spread = signal_scales(self.predictor, self.record.shape[1])
 
     def position(self, output: int | str | None) -> int:
@@ -147,9 +149,9 @@ class Assessment:
 
     @cached_property
     def residuals(self) -> Floats:
-        """(n, q): one-step errors; NaN while the model's memory reaches before the record."""
+        """(n, q): one-step errors, NaN at the very start."""
         errors = self.y - self.predicted.values
-        errors[: min(self.predictor.memory, len(errors) // 2)] = np.nan
+        errors[: self._lead_in] = np.nan
         return errors
 
     @property
@@ -190,7 +192,9 @@ class Assessment:
             return self.y[:0]
         with single_threaded_blas():
             columns = [region.widening(each, filled, first) for each in self.predictor.posteriors]
-        return np.column_stack(columns)
+        widening = np.column_stack(columns)
+        widening[: self._lead_in] = 1.0
+        return widening
 
     @cached_property
     def filled(self) -> Floats:

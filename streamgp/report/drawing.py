@@ -1,5 +1,6 @@
 """What the plots share: colours, labels that stay text, and long series at a plot's resolution."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,19 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
 
 
+def colours(signals: Sequence[int]) -> list[str]:
+    """For up to six signals, by their column in a record: the same in every plot if they fit."""
+    fit = max(signals, default=0) < len(SERIES)
+    return [SERIES[signal if fit else place] for place, signal in enumerate(signals)]
+
+
 def finish(axis: Any, x: str, y: str) -> None:
     """Label the axes, and put a legend above them if anything has a label."""
     axis.set_xlabel(x, parse_math=False)
     axis.set_ylabel(y, parse_math=False)
     if labels := axis.get_legend_handles_labels()[1]:
         across = int(axis.bbox.width / axis.figure.dpi * 15 / (max(map(len, labels)) + 6))
-        place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": max(across, 1)}
+        place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": max(across, 1)}
         spacing = {"borderaxespad": 0.1, "handlelength": 1.4, "columnspacing": 1.2}
         for text in axis.legend(frameon=False, labelspacing=0.2, **place, **spacing).get_texts():
             text.set_parse_math(False)

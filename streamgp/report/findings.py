@@ -32,13 +32,15 @@ def _accuracy(assessment: Assessment, o: int) -> Iterator[Finding]:
         yield Finding(False, f"The free run diverges at sample {step:,}.")
     if own := assessment.indices.get(("model", kind)):
         rmse, fit, other = own.rmse[o], own.fit[o], assessment.indices.get(("linear", kind))
-        text = f"{kind.capitalize()}, the RMS error is {rmse:.4g}".replace("Free", "In a free")
+        opening = "In a free run" if kind == "free run" else "One step ahead"
+        text = f"{opening}, the RMS error is {rmse:.4g}"
         text += "." if np.isnan(fit) else f", a fit of {fit:.2f}%."
         ratio = other.rmse[o] / rmse if other and rmse > 0 and not np.isnan(fit) else np.nan
         if ratio > 1.1:
             text += f" The linear model's error is {ratio:.3g} times as large."
         elif ratio > 0:
-            text += f" The linear model does {'as well' if ratio > 0.9 else 'better'}."
+            who = "A linear model" + " fitted to this record" * assessment.linear_saw_record
+            text += f" {who} does {'as well' if ratio > 0.9 else 'better'}."
         yield Finding(not (ratio <= 0.9 or fit <= 0), text)
 
 

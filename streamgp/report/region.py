@@ -23,14 +23,14 @@ def widening(posterior: Posterior, filled: Floats, first: int) -> Floats:
     stride = int(np.ceil(count * (len(posterior.rotated) + 100) ** 2 / _WORK))
     pieces = []
     for start in range(first, len(filled), _PIECE):
-        piece = filled[: start + _PIECE]
-        points = structure.points(piece, start - lead)
+        piece = filled[start - first : start + _PIECE]
+        points = structure.points(piece, first - lead)
         phi, novelty = active.encode(points)
         excess = np.maximum(novelty - structure.threshold, 0.0)
         unexplained = np.convolve(excess, structure.lag_prior, "valid") / posterior.noise
         design = structure.design(piece, phi)
         # How far out z lies, and how far out the linear terms lie.
-        places = [tap_values(piece, structure.linear, structure.scaling, start)]
+        places = [tap_values(piece, structure.linear, structure.scaling, first).T]
         if active.size and stride > 1:
             places.append(points[lead:] - active.centres[:, : active.size].mean(axis=1))
         rows = (design.rows(lead + _farthest(place, stride))[:, 1:] for place in places)

@@ -70,7 +70,8 @@ def plot_relevance(axis: Any, history: RelevanceHistory, output: str | None = No
     for start in starts[1:]:
         axis.axhline(start - 0.5, color="0.3", linewidth=0.6)
     axis.set_yticks(starts + (lags - 1) / 2, [*map(shortened, history.names)], parse_math=False)
-    marked = np.arange(0, lags, max(round(lags / 5), 1))[:5]
+    marks = 5 if signals <= 3 else 2
+    marked = np.arange(0, lags, max(round(lags / marks), 1))[:marks]
     right = axis.secondary_yaxis("right")
     right.set_yticks((starts[:, None] + marked).ravel(), np.tile(marked, signals), fontsize=6)
     right.set_ylabel("lag")

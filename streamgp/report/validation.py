@@ -100,7 +100,9 @@ def plot_dependence(axis: Any, assessment: Assessment, output: Output = None) ->
         return drawing.explain(axis, "There are too few residuals, or the signals are still.")
     lags = np.arange(first, scores.shape[1])
     strongest = sorted(tested, key=lambda s: -(scores[s] * (1 + relevant[s])).max())
-    for s, color in zip(strongest, SERIES, strict=False):
+    shown = sorted(strongest[: len(SERIES)])
+    colors = drawing.colours([assessment.columns.names.index(names[s]) for s in shown])
+    for s, color in zip(shown, colors, strict=True):
         marks = {"marker": "o", "markersize": 3.5, "markevery": relevant[s, first:]}
         label = f"on {shortened(names[s])}"
         axis.plot(lags, scores[s, first:], color=color, lw=1.1, label=label, **marks)
