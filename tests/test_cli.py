@@ -145,6 +145,7 @@ def test_no_input_and_standard_input(folder, tmp_path, capsys):
         ("simulate p.model test.csv --init 300", "--init must be from 0 to 299"),
         ("simulate p.model test.csv --horizon 0", "horizon must be"),
         ("simulate p.model test.csv -o p.model", "this command reads that file"),
+        ("simulate p.model slow.csv -u 1 -y 3 --no-time --init 1", "no measured outputs"),
         ("demo --samples 5", "--samples must be"),
     ],
 )

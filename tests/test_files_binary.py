@@ -57,8 +57,10 @@ def test_one_matrix_goes_by_number(tmp_path):
     assert_array_equal(read(tmp_path / "a.npy", [0], [1]), Y)
 
 
-def test_parquet(tmp_path):
+@pytest.mark.parametrize("as_text", [False, True])
+def test_parquet(tmp_path, as_text):
     time = pd.date_range("2024-03-31", periods=6, freq="h", tz="Europe/Berlin").delete(4)
+    time = time.astype(str) if as_text else time
     y = pd.array([1, None, 3, 4, 6], dtype="Int64")
     frame = pd.DataFrame({"time": time, "on": [True] * 5, "y": y, "note": list("abcde")})
     frame.to_parquet(tmp_path / "a.parquet")

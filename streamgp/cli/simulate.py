@@ -50,6 +50,8 @@ def run(arguments: argparse.Namespace) -> None:
     u, y = read_for_model(arguments, model, measured=not arguments.inputs_only)
     if not 0 <= init < len(y):
         raise ValueError(f"--init must be from 0 to {len(y) - 1}, as there are {len(y)} rows")
+    if not arguments.csv and np.isnan(y[init:]).all():
+        raise ValueError(f"there are no measured outputs to score after the first {init} rows")
 
     with_std = bool(arguments.csv)
     if horizon is None:

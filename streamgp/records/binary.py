@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from streamgp.optional import require
-from streamgp.records.cells import Native, is_number
-from streamgp.records.layout import sheet_layout
+from streamgp.records.cells import Native, is_gap, is_number
+from streamgp.records.clock import Clock
+from streamgp.records.layout import SAMPLE_ROWS, sheet_layout
 from streamgp.records.rows import RowParser
 from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
 
@@ -123,7 +124,7 @@ class ParquetTable(Table):
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self._parquet = require("pyarrow.parquet", "Reading a Parquet file")
-        self._path = path
+        self._path, self._time_format = path, hints.time_format
         with _reading("Parquet"), self._parquet.ParquetFile(path) as file:
             self.headers, self._n_rows = [file.schema_arrow.names], file.metadata.num_rows
         self.width = len(self.headers[0])
@@ -133,10 +134,15 @@ class ParquetTable(Table):
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         names = {n: self.headers[0][n] for n in columns}
+        clock = None
         for batch in self._batches(list(names.values())):
-            yield np.column_stack(
-                [_as_floats(_from_arrow(batch[names[n]]), names[n], n == time) for n in columns]
-            )
+            arrays = {n: _from_arrow(batch[name]) for n, name in names.items()}
+            if time is not None and arrays[time].dtype == object:  # times kept as text
+                cells = [str(cell) for cell in arrays[time]]
+                sample = [cell for cell in cells[:SAMPLE_ROWS] if not is_gap(cell)]
+                clock = clock or Clock(sample or cells[:1], self._time_format)
+                arrays[time] = np.array([clock.seconds(cell) for cell in cells])
+            yield np.column_stack([_as_floats(arrays[n], names[n], n == time) for n in columns])
 
     def _batches(self, names: list[str]) -> Iterator[Any]:
         with _reading("Parquet"), self._parquet.ParquetFile(self._path) as file:
