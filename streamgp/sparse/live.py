@@ -2,6 +2,9 @@
 
 A live view starts from the learners' last block and takes in the samples since. It never writes
 to the learners, so asking for a prediction cannot change what is learned.
+
+The time goes into passes over the factor R, so there is only one a sample: `_learn` works out
+the rotations, and the next `_solve` applies them on its way.
 """
 
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel
-from streamgp.linalg.cholesky import add_row, dot, whiten_in_place
+from streamgp.linalg.cholesky import dot
 from streamgp.records.taps import tap_values_at
 from streamgp.sparse.active import ActiveSet, admit, encode
 from streamgp.sparse.posterior import Posterior, noise_variance
@@ -17,9 +20,12 @@ from streamgp.sparse.prediction import Predictor
 
 WILD = 10.0  # an error of this many standard deviations may be an outlier
 WILD_SHARE = 0.1  # if it is also this large, in units of the output's own spread
+_LANES = 8  # numbers in a cache line; rows are padded to whole lines, so loops have no remainder
 
 # Entries of State.numbers.
-_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE, _LOW, _HIGH, _BASE = range(11)
+_NOISE, _LEAST, _STATED, _THRESHOLD, _MISFIT, _ROWS, _MEAN, _VARIANCE, _LOW, _HIGH, _BASE = range(
+    11
+)
 # Entries of State.counts.
 _OUTPUTS, _LINEAR, _WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _GATES = range(7)
 # Rows of State.vectors.
@@ -34,8 +40,13 @@ _OUTPUTS, _LINEAR, _WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _GATES = range(7)
     _INPUTS,
     _LAST_NOVELTY,
     _NOVELTY,
+    _OLD_ROW,
+    _OLD_SOLVED,
+    _COSINES,
+    _GAINS,
+    _REST,
     _PRIOR,
-) = range(11)
+) = range(16)
 
 
 class State(NamedTuple):
@@ -49,7 +60,7 @@ class State(NamedTuple):
     projection: Floats
     centres: Floats
     window_factor: Floats
-    factor: Floats  # R, with room to grow
+    factor: Floats  # R, with room to grow; below the diagonal it is scratch
     vectors: Floats
     numbers: Floats
     counts: Ints
@@ -71,6 +82,7 @@ class Live:
             history,
         )
         self._states = [self._state(posterior, given, gates) for posterior in start.posteriors]
+        self._fields = [tuple(state) for state in self._states]
         self._predictor: Predictor | None = start
         pairs = zip(start.posteriors, self._states, strict=True)
         self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
@@ -79,13 +91,14 @@ class Live:
         structure, first = posterior.structure, self._done
         active, size = posterior.active.copy(structure.capacity), len(posterior.rotated)
         room = len(structure.linear) + structure.capacity * structure.depth
-        factor = np.zeros((room, room))
+        factor = _aligned_zeros(room + _LANES, room)
+        diagonal = np.einsum("ii->i", factor[: factor.shape[1]])
+        diagonal[:room], diagonal[room:] = np.sqrt(structure.ridge(structure.capacity)), 1.0
         factor[:size, :size] = posterior.factor
-        grown = np.arange(size, room)
-        factor[grown, grown] = np.sqrt(structure.ridge(structure.capacity)[size:])
         taps = np.concatenate([structure.target, structure.linear, structure.window])
         width = max(room, len(taps), given.shape[1], structure.depth, len(structure.projection))
-        vectors = np.zeros((_PRIOR + 1, width + 1))
+        vectors = _aligned_zeros(_PRIOR + 1, width + 1)
+        vectors[_COSINES] = 1.0
         filled = self._records[1, :first]
         phi, novelty = active.encode(structure.points(filled, first - structure.depth))
         vectors[_ROTATED, :size], vectors[_PRIOR, : structure.depth] = (
@@ -112,10 +125,10 @@ class Live:
             done, self._done = self._done, stop
             if stop > done:
                 self._predictor = None
-            return [_advance(self._states[0], done, stop, True)]
+            return [_advance(self._fields[0], done, stop, True)]
         self._catch_up(stop)
         self._set_bases(stop)
-        return [_advance(state, stop, stop, True) for state in self._states]
+        return [_advance(fields, stop, stop, True) for fields in self._fields]
 
     def snapshot(self, stop: int) -> tuple[Predictor, Floats, Floats]:
         """The posteriors after given[:stop], and those rows as trusted and with gaps filled."""
@@ -133,9 +146,16 @@ class Live:
     def _catch_up(self, stop: int) -> None:
         for t in range(self._done, stop):
             self._set_bases(t)
-            for state in self._states:
-                _advance(state, t, t + 1, False)
+            for fields in self._fields:
+                _advance(fields, t, t + 1, False)
             self._done, self._predictor = t + 1, None
+
+
+def _aligned_zeros(rows: int, columns: int) -> Floats:
+    """Zeros with at least that many columns, whose rows all start on a cache line."""
+    size = rows * (columns + -columns % _LANES)
+    memory = np.zeros(size + _LANES)
+    return memory[-memory.ctypes.data // 8 % _LANES :][:size].reshape(rows, -1)
 
 
 def _posterior(start: Posterior, state: State) -> Posterior:
@@ -143,14 +163,16 @@ def _posterior(start: Posterior, state: State) -> Posterior:
     size = len(start.structure.linear) + windows * state.depth
     origins = np.zeros(len(state.window_factor), dtype=np.int64)
     active = ActiveSet(state.centres, state.window_factor, origins, windows).copy(windows)
-    factor, rotated = state.factor[:size, :size].copy(), state.vectors[_ROTATED, :size].copy()
+    _solve(state.factor, state.vectors, size)  # applies the last rotations
+    factor, rotated = np.triu(state.factor[:size, :size]), state.vectors[_ROTATED, :size].copy()
     misfit, rows = state.numbers[[_MISFIT, _ROWS]].tolist()
     return Posterior(start.structure, active, factor, rotated, misfit, rows, start.stated_noise)
 
 
 @kernel
-def _advance(state: State, start: int, stop: int, predict: bool) -> tuple[float, float]:
+def _advance(fields: tuple, start: int, stop: int, predict: bool) -> tuple[float, float]:
     """Learn rows start .. stop - 1, then predict row `stop` if asked."""
+    state = State(*fields)  # Numba takes a plain tuple faster than a named one
     for t in range(start, stop + predict):
         _prepare(state, t)
         if t < stop:
@@ -183,17 +205,15 @@ def _prepare(state: State, t: int) -> None:
         novelty[0] = encode(point, state.centres, state.window_factor, phi[:windows])
     for h in range(1, depth):
         novelty[h] = vectors[_LAST_NOVELTY, h - 1]
-    for f in range(size):  # the shift register
+    for f in range(size - 1):  # the shift register
         row[f + 1] = vectors[_LAST_ROW, f]
     for f in range(linear):
         row[f] = taps[f]
     for m in range(windows):
         row[linear + m * depth] = phi[m]
 
+    _solve(state.factor, vectors, size)
     solved = vectors[_SOLVED, :size]
-    for f in range(size):
-        solved[f] = row[f]
-    whiten_in_place(state.factor, solved)
     noise = noise_variance(
         numbers[_NOISE], numbers[_LEAST], numbers[_STATED], numbers[_MISFIT], numbers[_ROWS]
     )
@@ -241,6 +261,7 @@ def _learn(state: State, t: int) -> None:
         point, phi = vectors[_POINT, : state.projection.shape[0]], vectors[_PHI, : windows + 1]
         if window_complete and admit(point, novelty[0], state.centres, state.window_factor, phi):
             row[size], novelty[0] = phi[windows], 0.0
+            vectors[_SOLVED, size] = row[size] / state.factor[size, size]
             counts[_WINDOWS], size = windows + 1, size + depth
     for h in range(depth):
         vectors[_LAST_NOVELTY, h] = novelty[h]
@@ -248,8 +269,70 @@ def _learn(state: State, t: int) -> None:
         vectors[_LAST_ROW, f] = row[f]
     if complete and trusted[t, output] != numbers[_LOW] and trusted[t, output] != numbers[_HIGH]:
         tap_values_at(trusted, t, state.taps[:1], state.scaling, vectors[_TAPS])
-        left = add_row(state.factor, vectors[_ROTATED], row[:size], vectors[_TAPS, 0] - numbers[_BASE])
+        left = _plan_rotations(vectors, size, vectors[_TAPS, 0] - numbers[_BASE])
         numbers[_MISFIT] += left**2
         numbers[_ROWS] += 1.0
-    for f in range(size + 1):
-        row[f] = 0.0
+
+
+@kernel
+def _plan_rotations(vectors: Floats, size: int, target: float) -> float:
+    """The Givens rotations that add the row x to R, from p = R⁻ᵀ x alone.
+
+    With a_i = 1 + Σ_{k<i} p_k² and w_i = x - Σ_{k<i} p_k R_k, row i of R becomes
+
+        cosine_i (R_i + gain_i w_i),    cosine_i = sqrt(a_i / a_{i+1}),    gain_i = p_i / a_i.
+
+    The rotated targets are updated at once. Returns the part of the target that is left over.
+    """
+    solved, rotated, sums = vectors[_SOLVED], vectors[_ROTATED], vectors[_REST]
+    cosines, gains = vectors[_COSINES], vectors[_GAINS]
+    total = sums[0] = 1.0
+    for i in range(size):
+        total += solved[i] ** 2
+        sums[i + 1] = total
+    for i in range(size):
+        cosines[i], gains[i] = np.sqrt(sums[i] / sums[i + 1]), solved[i] / sums[i]
+    for i in range(size):
+        vectors[_OLD_ROW, i], vectors[_OLD_SOLVED, i] = vectors[_ROW, i], solved[i]
+    for i in range(size):
+        above = rotated[i]
+        rotated[i] = cosines[i] * (above + gains[i] * target)
+        target -= solved[i] * above
+    return target / np.sqrt(total)
+
+
+@kernel
+def _solve(factor: Floats, vectors: Floats, size: int) -> None:
+    """Apply the planned rotations to R, and write R⁻ᵀ row to `solved`, four rows of R at a time."""
+    old_row, old_solved, rest = vectors[_OLD_ROW], vectors[_OLD_SOLVED], vectors[_REST]
+    cosines, gains, solved = vectors[_COSINES], vectors[_GAINS], vectors[_SOLVED]
+    end = np.uint64(size + -size % _LANES)  # unsigned indices let the loops vectorise
+    for j in range(end):
+        rest[j] = vectors[_ROW, j]
+    for i in range(0, size, 4):
+        first = np.uint64(i)
+        for j in range(first, np.uint64(i + 4)):
+            old, new = old_row[j], rest[j]
+            for k in range(first, j):
+                new -= solved[k] * (cosines[k] * (factor[k, j] + gains[k] * old))
+                old -= old_solved[k] * factor[k, j]
+            solved[j] = new * (1.0 / (cosines[j] * (factor[j, j] + gains[j] * old)))
+        c, g = _four(cosines, i), _four(gains, i)
+        p, q = _four(old_solved, i), _four(solved, i)
+        for j in range(np.uint64(i - i % _LANES), end):
+            old, new = old_row[j], rest[j]
+            for h in range(4):
+                at = np.uint64(i + h), j
+                above = factor[at]
+                factor[at] = after = c[h] * (above + g[h] * old)
+                old -= p[h] * above
+                new -= q[h] * after
+            old_row[j], rest[j] = old, new
+    for j in range(end):
+        cosines[j], gains[j], old_row[j], old_solved[j] = 1.0, 0.0, 0.0, 0.0
+
+
+@kernel
+def _four(values: Floats, first: int) -> tuple[float, float, float, float]:
+    """Four entries as a tuple, which stays in registers."""
+    return values[first], values[first + 1], values[first + 2], values[first + 3]
