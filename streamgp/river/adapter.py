@@ -9,7 +9,7 @@ from river import base, utils
 
 from streamgp.compiled import Floats
 from streamgp.identifier import Identifier
-from streamgp.records.signals import as_signals
+from streamgp.records.signals import LARGEST_VALUE, as_signals
 from streamgp.river.keys import Features, Keys, number
 
 if TYPE_CHECKING:
@@ -40,10 +40,10 @@ class Adapter(base.Estimator):
 
     def _learn(self, x: Features, y: Any) -> None:
         """Every value is checked before anything changes."""
-        keys, target = self._keys, y if type(y) is float else number(y, TARGET)
+        keys, target = self._keys, number(y, TARGET)
         row = keys.row(x)
         if not self._started or not x.keys() <= keys.names.keys():
-            target, new = number(y, TARGET), keys.unknown(x)
+            new = keys.unknown(x)
             row += [number(x[key], key) for key in new]
             names = keys.add(new)
             if self._started:
@@ -104,6 +104,7 @@ class RegressorAdapter(Adapter, base.Regressor):
         from river.proba import Gaussian  # slow to import
 
         mean, std = self.predict_one(x, return_std=True)
+        std = min(std, LARGEST_VALUE)  # River refuses an infinite variance
         return Gaussian._from_state(n=1, m=mean, var=std**2, ddof=0)
 
     def _to_predict(self, row: list[float]) -> list[float]:

@@ -8,6 +8,7 @@ from streamgp.records.columns import MOST_SIGNALS
 from streamgp.records.signals import LARGEST_VALUE, as_signals
 
 Features = Mapping[Any, Any]
+_PLAIN = (float, int)
 _STEADY = 32  # a key that has come this many times more often than not is not sparse
 
 
@@ -82,7 +83,7 @@ class Keys:
 
 def number(value: Any, key: Hashable) -> float:
     """A feature or target as a float. None and infinities give NaN."""
-    if isinstance(value, float | int) and abs(value) <= LARGEST_VALUE:
+    if isinstance(value, _PLAIN) and abs(value) <= LARGEST_VALUE:
         return float(value)
     if value is None or (isinstance(value, float) and value != value):
         return nan

@@ -1,0 +1,124 @@
+"""The rows of a text table, each handed on the moment that its line is complete."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from math import isfinite, isnan, nan
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.records.files import Hints, RecordReader
+from streamgp.records.layout import detect_layout, is_comment, read_head, split
+from streamgp.records.rows import RowParser
+from streamgp.records.signals import LARGEST_VALUE
+from streamgp.records.timeline import JITTER, Timeline
+
+_FIRST_ROWS = 5  # that may be needed to find the layout, and that show the sample time
+_BATCH = 256  # evenly spaced times go to the timeline together, which is faster
+
+
+class Arrival(NamedTuple):
+    """One row of data."""
+
+    values: list[float]  # inputs, then outputs; NaN is a gap
+    time: str  # as it was written
+    missing: int  # samples that the time column shows to be missing before this one
+
+
+class Feed(RecordReader):
+    """A reader that never looks ahead, so that a program can wait for the answer to each row.
+
+    `on_error` is called with the error of each bad row. If it returns, the row is a gap.
+    """
+
+    def __init__(
+        self,
+        lines: Iterable[str],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        time: str | bool,
+        hints: Hints,
+        on_error: Callable[[ValueError], None],
+    ) -> None:
+        self._lines, self._on_error = iter(lines), on_error
+        self._head: list[str] = []
+        # A title with a number in it looks like data, until the columns cannot be found in it.
+        for attempts_left in reversed(range(_FIRST_ROWS)):
+            self._head += (more := read_head(self._lines, 1))
+            try:
+                super().__init__(self._head, inputs, outputs, time=time, hints=hints)
+                self._layout = detect_layout(self._head, hints.separator)
+                self._parser = self._new_parser(hints)
+                self._new_parser(hints).parse_line(self._head[-1], len(self._head))
+                break
+            except ValueError:
+                if not more or not attempts_left:
+                    raise
+        self.has_time = self._time is not None
+        self._time_name = "" if self._time is None else self._table.names[self._time]
+        self._timeline: Timeline | None = None
+        self._times: list[float] = []
+        self._last_time = nan
+
+    def arrivals(self, rows: slice) -> Iterator[Arrival]:
+        """Yield the chosen rows of data."""
+        start, stop = rows.start or 0, rows.stop or sys.maxsize
+        for row, (values, line) in zip(range(stop), self._parsed(), strict=False):
+            if row < start:
+                continue
+            if self._time is None:
+                yield Arrival(values, "", 0)
+            elif not all(map(isnan, values)):  # the next time says whether an empty row was a gap
+                time = values.pop()
+                text = "" if isnan(time) else split(line, self._layout.separator)[self._time]
+                yield Arrival(values, text, self._missing_before(time, row))
+
+    def _new_parser(self, hints: Hints) -> RowParser:
+        self._wanted = self._columns + ([] if self._time is None else [self._time])
+        return RowParser(self._layout, self._wanted, self._time, hints)
+
+    def _parsed(self) -> Iterator[tuple[list[float], str]]:
+        for number, line in enumerate(chain(self._head, self._lines), 1):
+            if number <= self._layout.start:
+                continue
+            try:
+                if line.count('"') % 2 and not is_comment(line):  # later rows must not wait for it
+                    raise ValueError(f"line {number} opens a quote that it does not close")
+                values = self._parser.parse_line(line, number)
+                if values and not sum(map(abs, values)) <= LARGEST_VALUE:
+                    values = [value if isfinite(value) else nan for value in values]
+                    if any(abs(value) > LARGEST_VALUE for value in values):
+                        raise ValueError(f"line {number} has a value beyond ±{LARGEST_VALUE:g}")
+            except ValueError as error:
+                self._on_error(error)
+                values = [nan] * len(self._wanted)
+            if values:
+                yield values, line
+
+    def _missing_before(self, time: float, row: int) -> int:
+        """The first few rows are taken as evenly spaced."""
+        step, self._last_time = time - self._last_time, time
+        self._times.append(time)
+        if self._timeline is None:
+            if len(self._times) < _FIRST_ROWS:
+                return 0
+        elif abs(step / self._timeline.sample_time - 1) < JITTER and len(self._times) < _BATCH:
+            return 0
+        times, self._times = np.array(self._times)[:, None], []
+        try:
+            if self._timeline is not None:
+                return _added_rows(self._timeline, times)
+            # This sets sample_time, unless the column only has the name of a time.
+            list(self._on_time_grid(iter([times]), 0, self._time_name))
+            if self.sample_time:
+                self._timeline = Timeline(times, 0, row + 1 - len(times), self._time_name)
+                _added_rows(self._timeline, times)
+        except ValueError as error:
+            self._on_error(error)
+            self._timeline = self.sample_time = None
+        return 0
+
+
+def _added_rows(timeline: Timeline, times: np.ndarray) -> int:
+    return sum(map(len, timeline.fill(times))) - len(times)

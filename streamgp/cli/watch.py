@@ -1,0 +1,183 @@
+"""`streamgp watch`: predict, score and learn each row as it arrives."""
+
+import argparse
+import csv
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from math import isnan, nan
+from pathlib import Path
+
+import numpy as np
+
+from streamgp.cli.checkpoints import Checkpoints
+from streamgp.cli.feed import Feed
+from streamgp.cli.fit import _MODEL_OPTIONS, _MODEL_SWITCHES
+from streamgp.cli.options import _model_order, add_record_arguments, check_sample_time
+from streamgp.cli.output import check_writable
+from streamgp.errors import DivergenceError
+from streamgp.identifier import Identifier, load
+from streamgp.records.files import Hints
+from streamgp.records.text import open_text
+
+_WARMUP = 16  # samples before a new model's error bars mean much
+_JOINS = 4.0  # a first row with a higher score does not continue the saved record
+_PARTS = ("measured", "predicted", "std", "score")
+Results = list[tuple[float, float, float, float]]  # the parts, for each output
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_record_arguments(parser, files="?", needs_outputs=False)
+    parser.add_argument("--model", help="start from this model, which is left as it is")
+    parser.add_argument(
+        "--checkpoint", metavar="MODEL", help="save to this file, and resume from it if it exists"
+    )
+    parser.add_argument(
+        "--every",
+        type=float,
+        default=5.0,
+        metavar="SECONDS",
+        help="the time between checkpoints (default: %(default)g)",
+    )
+    for flag, text in {
+        "replay": "the rows start again from the top: pass over those that the checkpoint holds",
+        "keep-going": "warn of a row that cannot be read and take it as a gap, instead of stopping",
+        "json": "print a line of JSON for each row instead of CSV",
+    }.items():
+        parser.add_argument(f"--{flag}", action="store_true", help=text)
+    parser.add_argument(
+        "--freeze", action=argparse.BooleanOptionalAction, help="stop refits, but go on learning"
+    )
+    group = parser.add_argument_group("options of a new model")
+    for name, (kind, metavar, text) in _MODEL_OPTIONS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    for name, text in (_MODEL_SWITCHES | {"background": "refit in a thread"}).items():
+        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if not 0 < arguments.every <= 1e6:
+        raise ValueError(f"--every must be above 0 and at most 1e6 seconds, not {arguments.every}")
+    if arguments.checkpoint:
+        check_writable(arguments.checkpoint, [arguments.files, arguments.model or ""])
+    elif arguments.replay:
+        raise ValueError("--replay needs a --checkpoint")
+    options = {
+        name: value
+        for name in (*_MODEL_OPTIONS, *_MODEL_SWITCHES, "background")
+        if (value := getattr(arguments, name)) is not None
+    }
+    model, replayed = _starting_model(arguments, options)
+    if not (outputs := arguments.outputs or model.output_names):
+        raise ValueError("name the output columns with -y")
+
+    def on_error(error: ValueError) -> None:
+        if not arguments.keep_going:
+            raise ValueError(f"{error} (--keep-going carries on past such rows)") from None
+        print(f"streamgp: warning: {error}", file=sys.stderr)
+
+    hints = Hints(*(getattr(arguments, field) for field in Hints._fields))
+    source = sys.stdin.fileno() if arguments.files == "-" else Path(arguments.files)
+    with open_text(source, hints) as lines:
+        inputs = arguments.inputs or model.input_names
+        feed = Feed(lines, inputs, outputs, arguments.time, hints, on_error)
+        if not model.n_samples:
+            names = {"input_names": feed.input_names, "output_names": feed.output_names}
+            model = Identifier(**options, **names)
+        if arguments.freeze is not None:
+            model.freeze(arguments.freeze)
+        _watch(model, feed, replayed, arguments)
+
+
+def _starting_model(arguments: argparse.Namespace, options: dict) -> tuple[Identifier, int]:
+    """The model, and how many samples of the input it already holds."""
+    resuming = bool(arguments.checkpoint) and os.path.exists(arguments.checkpoint)
+    path = arguments.checkpoint if resuming else arguments.model
+    if not path:
+        return Identifier(**options), 0
+    model = load(path)
+    for name, value in options.items():
+        if (saved := getattr(model.options, name)) != value:
+            raise ValueError(f"{path} has {name}={saved}, and a saved model keeps its options")
+    if not resuming:
+        return model, 0
+    print(f"Resuming from {path} at sample {model.n_samples:,}", file=sys.stderr)
+    if not arguments.replay:
+        return model, 0
+    return model, model.n_samples - (load(arguments.model).n_samples if arguments.model else 0)
+
+
+def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Namespace) -> None:
+    inputs = _model_order(feed.input_names, model.input_names, "-u")
+    outputs = [len(inputs) + i for i in _model_order(feed.output_names, model.output_names, "-y")]
+    writer = _Writer(model.output_names, feed.has_time, arguments.json)
+    checkpoints = Checkpoints(model, arguments.checkpoint, arguments.every)
+    scored_from, may_not_join = _WARMUP, model.n_samples > 0 and not replayed
+    with checkpoints.running():
+        for values, time, missing in _unseen(feed, arguments.rows, replayed):
+            check_sample_time(feed, model.options.sample_time, "the model")
+            u, y = [values[i] for i in inputs], [values[i] for i in outputs]
+            with checkpoints:
+                if missing:
+                    model.learn(*(np.full((missing, len(side)), nan) for side in (u, y)))
+                sample, results = model.n_samples, _results(model, u, y)
+                if may_not_join and not all(map(isnan, y)):
+                    may_not_join = False
+                    if any(score > _JOINS for *_, score in results):
+                        print("These rows start a new record.", file=sys.stderr)
+                        model.new_record()
+                        scored_from = max(scored_from, sample + model.predictor().memory)
+                if sample < scored_from:
+                    results = [(measured, mean, std, nan) for measured, mean, std, _ in results]
+                writer.write(sample, time, results)
+                model.learn_one(u, y)
+
+
+def _unseen(feed: Feed, rows: slice, replayed: int) -> Iterator[tuple[list[float], str, int]]:
+    """The arrivals after the first `replayed` samples."""
+    arrivals = feed.arrivals(rows)
+    while replayed > 0 and (arrival := next(arrivals, None)):
+        replayed -= 1 + arrival.missing
+    if replayed > 0:
+        raise ValueError(f"--replay: the input is {replayed:,} samples shorter than the checkpoint")
+    yield from arrivals
+
+
+def _results(model: Identifier, u: list[float], y: list[float]) -> Results:
+    try:
+        mean, std = model.predict_one(u, return_std=True) if model.n_samples else (nan, nan)
+    except DivergenceError:  # an unstable model in a long gap; the next measurement ends that
+        mean = std = nan
+    if isinstance(mean, float):
+        return [(value, mean, std, abs(value - mean) / std) for value in y]
+    parts = zip(y, mean.tolist(), std.tolist(), strict=True)
+    return [(value, m, s, abs(value - m) / s) for value, m, s in parts]
+
+
+class _Writer:
+    """Prints and flushes one line for each row, as CSV or JSON."""
+
+    def __init__(self, outputs: Sequence[str], has_time: bool, as_json: bool) -> None:
+        self._outputs, self._has_time, self._as_json = outputs, has_time, as_json
+        if not as_json:
+            # Each label starts with a word of ours, so that no spreadsheet takes it for a formula.
+            labels = [f"{part} {name}" for name in outputs for part in _PARTS]
+            header = ["sample", *["time"] * has_time, *labels]
+            csv.writer(sys.stdout, lineterminator="\n").writerow(header)
+
+    def write(self, sample: int, time: str, results: Results) -> None:
+        if self._as_json:
+            entry: dict[str, object] = {"sample": sample}
+            if self._has_time:
+                entry["time"] = time
+            for part, values in zip(_PARTS, zip(*results, strict=True), strict=True):
+                known = (value if value - value == 0 else None for value in values)
+                entry[part] = dict(zip(self._outputs, known, strict=True))
+            line = json.dumps(entry)
+        else:
+            cells = ",".join(["%r,%r,%.6g,%.4g" % parts for parts in results])  # noqa: UP031
+            stamp = (f'"{time}",' if "," in time else f"{time},") * self._has_time
+            line = f"{sample},{stamp}{cells.replace('nan', '')}"
+        sys.stdout.write(line + "\n")
+        sys.stdout.flush()
