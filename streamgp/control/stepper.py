@@ -16,6 +16,8 @@ from streamgp.records.signals import LARGEST_VALUE
 from streamgp.sparse.prediction import DIVERGED, Predictor
 from streamgp.sparse.simulation import Simulator, advance
 
+_NUMPY = (np.ndarray, np.floating)
+
 
 class Stepper:
     """The mean prediction of a model as it stood, with a past of its own.
@@ -45,11 +47,14 @@ class Stepper:
         Later steps build on the measured y where it is given, and otherwise on the prediction.
         Each of u and y is a number, a sequence or a dict by name. A NaN input keeps its value.
         """
-        if y is None and type(u) is float and self._one_input and abs(u) <= LARGEST_VALUE:
+        if y is None and isinstance(u, float) and self._one_input and abs(u) <= LARGEST_VALUE:
             self._window[-1, -1] = u  # the commonest call needs no list
         elif u is None and self._inputs:
             raise ValueError(f"u is None, but the model has the inputs {list(self._inputs)}")
         else:
+            # `one_sample` is quickest on Python's own numbers.
+            u = u.tolist() if isinstance(u, _NUMPY) else u
+            y = y.tolist() if isinstance(y, _NUMPY) else y
             self._window[-1] = one_sample(y, "y", self._outputs) + one_sample(u, "u", self._inputs)
         arguments = self._simulator, self._window, self._due, self._out
         first = np.nan if self._diverged else self._kernel(*arguments)

@@ -103,8 +103,8 @@ def _about_scores(assessment: Assessment) -> str:
     if assessment.linear is None:
         return text + " The record has too few complete samples to fit a linear model."
     orders = assessment.linear.orders
-    text += f" The linear model is ARX with {orders.output_lags} output lags"
-    text += f" and {orders.input_lags} input lags" * (assessment.u is not None)
+    text += f" The linear model is ARX with outputs to lag {orders.output_lags}"
+    text += f" and inputs to lag {orders.input_lags}" * (assessment.u is not None)
     return (
         text + ", fitted to this very record, which favours it" * assessment.linear_saw_record + "."
     )
