@@ -24,11 +24,12 @@ from streamgp.sparse.team import Team
 from streamgp.tuning.design import Design
 from streamgp.tuning.monitor import Monitor
 from streamgp.tuning.refit import Choice
+from streamgp.tuning.schedule import Schedule
 from streamgp.tuning.search import Lead
 from streamgp.tuning.stream import Stream
 from streamgp.tuning.stretches import KeptStretches, Stretch
 from streamgp.tuning.supervisor import Refit, Supervisor
-from streamgp.tuning.trial import Trial
+from streamgp.tuning.trial import FormerPlant, Trial
 
 FORMAT, VERSION = "streamgp model", 1
 
@@ -49,7 +50,7 @@ CLASSES = {
             Monitor,
             Options,
         ),
-        *(MeanFunction, Posterior, Predictor, Refit, Stream, Stretch, Structure, Supervisor, Team, Trial),
+        *(FormerPlant, Schedule, MeanFunction, Posterior, Predictor, Refit, Stream, Stretch, Structure, Supervisor, Team, Trial),
     )
 }
 _DAMAGE = (

@@ -70,13 +70,13 @@ def test_shifted_products_match_the_explicit_matrix(seed, depths, gaps):
     random, n = np.random.default_rng(seed), 300
     channel = np.repeat(np.arange(len(depths)), depths)
     delay = np.concatenate([np.arange(depth) for depth in depths])
-    matrix = ShiftedMatrix(random.normal(size=(n, len(depths))), channel, delay)
+    matrix = ShiftedMatrix(random.normal(size=(len(depths), n)), channel, delay)
     used = (random.random(n) >= gaps) & (np.arange(n) >= delay.max())
-    dense = np.array([matrix.channels[t - delay, channel] for t in np.flatnonzero(used)])
+    dense = np.array([matrix.channels[channel, t - delay] for t in np.flatnonzero(used)])
     weights, other = random.normal(size=len(delay)), random.normal(size=(n, 3)) * used[:, None]
 
     gram = np.ones((len(delay), len(delay)))
     matrix.add_gram(used, gram)
     np.testing.assert_allclose(np.triu(gram), np.triu(1 + dense.T @ dense), atol=1e-9)
     np.testing.assert_allclose(matrix.times(weights)[used], dense @ weights, atol=1e-10)
-    np.testing.assert_allclose(matrix.cross(other), other[used].T @ dense, atol=1e-10)
+    np.testing.assert_allclose(matrix.cross(other.T.copy()), other[used].T @ dense, atol=1e-10)

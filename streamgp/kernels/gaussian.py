@@ -26,13 +26,13 @@ def _bits_as_float(context: Any, bits: Any) -> Any:
 
 
 @kernel
-def decay_in_place(distances: Floats) -> None:
-    """Replace each squared distance d >= 0 in a 1-D array by exp(-d). NaN stays NaN.
+def decay_leading(distances: Floats, count: int) -> None:
+    """Replace the first `count` squared distances d >= 0 by exp(-d). NaN stays NaN.
 
     Numba does not vectorise `np.exp`. This is exp(-d) = 2^k exp(s) with |s| <= ln(2)/2 and a
     polynomial for exp(s), accurate to the last bit or two.
     """
-    for i in range(distances.size):
+    for i in range(count):
         distance = distances[i]
         x = -distance if distance < _FARTHEST else -_FARTHEST
         k = np.floor(x * _LOG2_E + 0.5)
@@ -42,6 +42,12 @@ def decay_in_place(distances: Floats) -> None:
             series = series * s + coefficient
         value = series * _bits_as_float((np.int64(np.int32(k)) + 1023) << 52)  # type: ignore[call-arg]
         distances[i] = value if distance == distance else distance
+
+
+@kernel
+def decay_in_place(distances: Floats) -> None:
+    """exp(-d) for a whole 1-D array."""
+    decay_leading(distances, distances.size)
 
 
 @kernel

@@ -34,6 +34,11 @@ def whiten(factor: Floats, right: Floats) -> Floats:
     return _solve(factor, right, transposed=True)
 
 
+def whiten_columns(factor: Floats, columns: Floats) -> Floats:
+    """R⁻ᵀ columns, for a C-ordered array (D, n) that is overwritten."""
+    return blas.dtrsm(1.0, factor, columns.T, side=1, overwrite_b=True).T if columns.size else columns
+
+
 def _solve(factor: Floats, right: Floats, transposed: bool) -> Floats:
     if right.size == 0:
         return right.copy()

@@ -45,21 +45,27 @@ def tap_values_at(record: Floats, t: int, taps: Ints, scaling: Floats, out: Floa
 
 
 @kernel
-def _fill_tap_values(record: Floats, taps: Ints, scaling: Floats, gap: float, out: Floats) -> None:
-    first = record.shape[0] - out.shape[0]
-    for i in range(out.shape[0]):
-        row = out[i]
-        tap_values_at(record, first + i, taps, scaling, row)
-        for k in range(row.size):
-            row[k] = row[k] if row[k] == row[k] else gap
+def _fill_tap_values(signals: Floats, taps: Ints, scaling: Floats, gap: float, out: Floats) -> None:
+    first = signals.shape[1] - out.shape[1]
+    for k in range(taps.shape[0]):
+        signal, lag, differenced = taps[k]
+        early = min(max(lag + differenced - first, 0), out.shape[1]) if signal >= 0 else out.shape[1]
+        for i in range(early):
+            out[k, i] = gap if signal >= 0 else 1.0
+        row, start = out[k, early:], first + early - lag
+        now, before = signals[signal, start:], signals[signal, start - differenced :]
+        offset, gain = scaling[0, signal], scaling[1, signal]
+        for i in range(row.size):
+            value = (now[i] - (before[i] if differenced else offset)) * gain
+            row[i] = value if value == value else gap
 
 
 def tap_values(
     record: Floats, taps: Ints, scaling: Floats, first: int = 0, gap: float = np.nan
 ) -> Floats:
-    """Values (n - first, k) of the taps from time `first` on, with `gap` where one is missing."""
-    out = np.empty((len(record) - first, len(taps)))
-    _fill_tap_values(record, taps, scaling, gap, out)
+    """Values (k, n - first) of the taps from time `first` on, with `gap` where one is missing."""
+    out = np.empty((len(taps), len(record) - first))
+    _fill_tap_values(np.array(record.T, order="C"), taps, scaling, gap, out)
     return out
 
 

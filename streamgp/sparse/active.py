@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel
-from streamgp.kernels.gaussian import gaussian_row
-from streamgp.linalg.cholesky import dot, remove_column, whiten_in_place
+from streamgp.kernels.gaussian import gaussian_matrix, gaussian_row
+from streamgp.linalg.cholesky import dot, remove_column, whiten_columns, whiten_in_place
 
 SMALLEST_THRESHOLD = 1e-11
 # Rounding errs on a novelty by about eps |a|², with a = k(Z, Z)⁻¹ k(Z, z). Admitting only well
@@ -46,26 +46,24 @@ def admit(point: Floats, novelty: float, centres: Floats, factor: Floats, phi: F
 
 
 @kernel
-def _encode_all(
+def _admit_in_turn(
     points: Floats,
+    times: Ints,
     centres: Floats,
     factor: Floats,
     size: int,
+    capacity: int,
     threshold: float,
-    phi: Floats,
-    novelty: Floats,
     admitted: Ints,
 ) -> int:
-    """Encode in order of arrival and admit while phi has room; returns the new size."""
-    for t in range(points.shape[0]):
-        point = points[t]
-        if np.isnan(dot(point, point)):
-            continue
-        novelty[t] = encode(point, centres, factor, phi[t, :size])
-        wanted = novelty[t] > threshold and size < phi.shape[1]
-        if wanted and admit(point, novelty[t], centres, factor, phi[t, : size + 1]):
-            novelty[t], admitted[size] = 0.0, t
-            size += 1
+    """Admit those of points[times] that are still novel when their turn comes; returns the size."""
+    phi = np.empty(capacity)
+    for t in times:
+        if size < capacity and not np.isnan(dot(points[t], points[t])):
+            novelty = encode(points[t], centres, factor, phi[:size])
+            if novelty > threshold and admit(points[t], novelty, centres, factor, phi[: size + 1]):
+                admitted[size] = t
+                size += 1
     return size
 
 
@@ -139,7 +137,14 @@ class ActiveSet:
 
     def encode(self, points: Floats) -> tuple[Floats, Floats]:
         """φ (n, M) and novelty (n,) of points (n, r); both are zero where a point has a gap."""
-        return self.extend(points, np.inf, 0, self.size)
+        if not self.size:
+            return np.zeros((len(points), 0)), np.where(np.isnan(points.sum(axis=1)), 0.0, min(points.shape[1], 1))
+        kernels = gaussian_matrix(self.centres[:, : self.size].T, points)
+        phi = whiten_columns(self.upper, kernels)
+        novelty = np.maximum(1.0 - np.einsum("mt,mt->t", phi, phi), 0.0)
+        if (gaps := np.isnan(novelty)).any():
+            phi[:, gaps], novelty[gaps] = 0.0, 0.0
+        return phi.T, novelty
 
     def extend(
         self, points: Floats, threshold: float, first_time: int, capacity: int
@@ -148,14 +153,17 @@ class ActiveSet:
 
         A new window's feature is zero on earlier points, which the set explained without it.
         """
-        phi, novelty = np.zeros((len(points), capacity)), np.zeros(len(points))
-        if capacity:
-            before = self.size
-            self.size = _encode_all(
-                points, self.centres, self.factor, before, threshold, phi, novelty, self.origins
-            )
-            self.origins[before : self.size] += first_time
-        return phi[:, : self.size], novelty
+        phi, novelty = self.encode(points)
+        novel, before = np.flatnonzero(novelty > threshold), self.size
+        if before == capacity or not len(novel):
+            return phi, novelty
+        self.size = _admit_in_turn(points, novel, self.centres, self.factor, before, capacity, threshold, self.origins)
+        phi, _ = self.encode(points)
+        for window in range(before, self.size):
+            phi[: self.origins[window], window] = 0.0
+        self.origins[before : self.size] += first_time
+        left = np.maximum(1.0 - np.einsum("tm,tm->t", phi, phi), 0.0)
+        return phi, np.minimum(novelty, left)
 
     def remove(self, index: int) -> Floats:
         """Drop one window. Returns Q (M, M - 1): the new features are φ Q."""

@@ -66,7 +66,7 @@ class Learner:
                 self._repivot(points[lead:], time)
             elif not self._displace(points[lead:], phi, novelty, time):
                 break
-        both = np.zeros((len(points), active.size))
+        both = np.zeros((len(points), active.size), order="F")
         both[:lead, : earlier.shape[1]], both[lead:] = earlier, phi
         complete = complete_rows(record, structure.reads)[first - lead :]
         complete &= structure.unsaturated(record[first - lead :])

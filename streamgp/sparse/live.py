@@ -109,8 +109,8 @@ class Live:
         vectors[_LAST_NOVELTY, : structure.depth] = novelty[::-1]
         last_gap = np.flatnonzero(np.isnan(given[:first]).any(axis=1)).max(initial=-1)
         noise = structure.noise, structure.least_noise, posterior.stated_noise
-        numbers = *noise, structure.threshold, posterior.misfit, posterior.rows, 0.0, 0.0
-        numbers += (*structure.limits, 0.0)
+        fit = structure.threshold, posterior.misfit, posterior.rows
+        numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0
         sizes = len(self._start.posteriors), len(structure.linear), active.size
         counts = *sizes, -1, last_gap, structure.memory, gates
         return State(

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel, summing_kernel
-from streamgp.kernels.gaussian import gaussian_row
+from streamgp.kernels.gaussian import decay_leading
 from streamgp.sparse.mean import MeanFunction
+
+_LANES = 8  # windows are padded to a multiple of this, so that their loops vectorise whole
 
 
 class Simulator(NamedTuple):
@@ -21,7 +23,7 @@ class Simulator(NamedTuple):
     reads: Ints  # (E, P, 2)
     affine: Floats  # (E, 2 + r, P): offsets, linear, projection
     centres: Floats  # (E, r, M)
-    heights: Floats  # (E, M, H)
+    heights: Floats  # (E, H, M)
     columns: Ints  # (q,): where each output stands in a record
     constants: Floats  # (q, 3): the bias and the limits
     memory: int
@@ -34,8 +36,8 @@ class Simulator(NamedTuple):
             np.column_stack([owners, shapes]),
             _stack([m.reads for m in parts]),
             _stack([np.vstack([m.offsets, m.linear, m.projection]) for m in parts]),
-            _stack([m.centres for m in parts]),
-            _stack([m.heights.T for m in parts]),
+            _stack([m.centres for m in parts], _LANES),
+            _stack([m.heights for m in parts], _LANES),
             np.array([mean.output for mean in means]),
             np.array([(sum(m.bias for m in mean.summands), *mean.limits) for mean in means]),
             max(mean.memory for mean in means),
@@ -58,8 +60,9 @@ class Simulator(NamedTuple):
         return out
 
 
-def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
+def _stack(arrays: Sequence[np.ndarray], multiple: int = 1) -> np.ndarray:
     shape = np.max([array.shape for array in arrays], axis=0)
+    shape[1] += -shape[1] % multiple
     stacked = np.zeros((len(arrays), *shape), dtype=arrays[0].dtype)
     for layer, array in zip(stacked, arrays, strict=True):
         layer[: array.shape[0], : array.shape[1]] = array
@@ -68,7 +71,7 @@ def _stack(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 @kernel
 def _run(model: Simulator, record: Floats, out: Floats) -> None:
-    depth = model.heights.shape[2]
+    depth = model.heights.shape[1]
     advance(model, record, out, np.zeros((out.shape[1], out.shape[0] + 2 * depth)), depth - 1)
 
 
@@ -78,43 +81,51 @@ def advance(model: Simulator, record: Floats, out: Floats, due: Floats, lead: in
 
     due[o, i] gathers what the f_h of earlier windows add to the time H - 1 - i before the first.
     """
+    sizes, reads, affine, centres, heights, columns, constants, _ = model
     n, outputs = record.shape[0], out.shape[1]
-    first, depth = n - out.shape[0], model.heights.shape[2]
-    values, sums = np.empty(model.reads.shape[1]), np.empty(model.affine.shape[1] - 1)
-    kernels = np.empty(model.centres.shape[2])
+    first, depth = n - out.shape[0], heights.shape[1]
+    values, kernels = np.empty(reads.shape[1]), np.empty(centres.shape[2])
+    # No slices are made in the loop: counting their references would cost more than the sums.
     for t in range(first - lead, n):
-        for signal in range(model.columns[-1] + 1, record.shape[1]):
+        now = t - first + depth - 1
+        for signal in range(columns[outputs - 1] + 1, record.shape[1]):
             if np.isnan(record[t, signal]):
                 record[t, signal] = record[t - 1, signal]
-        for e in range(model.sizes.shape[0]):
-            o, count, dimensions, windows, lags = model.sizes[e]
+        for e in range(sizes.shape[0]):
+            o, count, lags = sizes[e, 0], sizes[e, 1], sizes[e, 4]
             if t <= first - lags:
                 continue
             for k in range(count):
-                at = max(t - model.reads[e, k, 1], 0)  # before `first`, only z is needed
-                values[k] = record[at, model.reads[e, k, 0]] - model.affine[e, 0, k]
-            for d in range(dimensions + 1):
+                at = max(t - reads[e, k, 1], 0)  # before `first`, only z is needed
+                values[k] = record[np.uint64(at), np.uint64(reads[e, k, 0])] - affine[e, 0, k]
+            windows = -(-sizes[e, 3] // _LANES) * _LANES
+            for m in range(windows):
+                kernels[m] = 0.0
+            for d in range(sizes[e, 2] + 1):
                 total = 0.0
                 for k in range(count):
-                    total += model.affine[e, d + 1, k] * values[k]
-                sums[d] = total
-            ahead = due[o, t - first + depth - 1 :]
-            gaussian_row(sums[1 : dimensions + 1], model.centres[e], kernels[:windows])
-            for m in range(windows):
-                for h in range(lags):
-                    ahead[h] += model.heights[e, m, h] * kernels[m]
-            ahead[0] += sums[0]
+                    total += affine[e, d + 1, k] * values[k]
+                if d == 0:
+                    due[o, now] += total
+                for m in range(windows if d else 0):
+                    kernels[m] += (total - centres[e, d - 1, m]) ** 2
+            decay_leading(kernels, windows)
+            for h in range(lags):
+                total = 0.0
+                for m in range(windows):
+                    total += heights[e, h, m] * kernels[m]
+                due[o, now + h] += total
         for o in range(outputs if t >= first else 0):
-            bias, low, high = model.constants[o]
-            value = out[t - first, o] + bias + due[o, t - first + depth - 1]
+            value = out[t - first, o] + constants[o, 0] + due[o, now]
+            low, high = constants[o, 1], constants[o, 2]
             out[t - first, o] = low if value < low else high if value > high else value
-            if np.isnan(record[t, model.columns[o]]):
-                record[t, model.columns[o]] = out[t - first, o]
+            if np.isnan(record[t, columns[o]]):
+                record[t, columns[o]] = out[t - first, o]
 
 
 @kernel
 def _ahead(model: Simulator, filled: Floats, horizon: int, out: Floats) -> None:
-    outputs, memory = out.shape[1], max(model.memory, model.heights.shape[2])
+    outputs, memory = out.shape[1], max(model.memory, model.heights.shape[1])
     first = filled.shape[0] - out.shape[0]
     # The first free run gives every time up to the horizon; each later one gives its last.
     for origin in range(max(out.shape[0] - horizon, 0) + 1):

@@ -78,7 +78,7 @@ class Structure:
 
     def points(self, record: Floats, first: int = 0) -> Floats:
         """z (n - first, r) from time `first` on; NaN where the window touches a gap."""
-        return tap_values(record, self.window, self.scaling, first) @ self.projection.T
+        return tap_values(record, self.window, self.scaling, first).T @ self.projection.T
 
     def base_values(self, filled: Floats, first: int) -> Floats:
         """The base's sum from time `first` on, standardised."""
@@ -94,10 +94,10 @@ class Structure:
         values = tap_values(record, heads, self.scaling, len(record) - len(phi), 0.0)
         if self.base:
             first = max(len(record) - len(phi), self.memory)
-            values[first - len(record) + len(phi) :, 0] -= self.base_values(np.nan_to_num(record), first)
+            values[0, first - len(record) + len(phi) :] -= self.base_values(np.nan_to_num(record), first)
         window, lag = np.divmod(np.arange(phi.shape[1] * self.depth), self.depth)
         return ShiftedMatrix(
-            np.concatenate([values, phi], axis=1),
+            np.concatenate([values, phi.T], out=np.empty((len(heads) + phi.shape[1], len(phi)))),
             np.concatenate([channel, len(heads) + window]),
             np.concatenate([delay, lag]),
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats
+from streamgp.compiled import Flags, Floats, Ints
 from streamgp.sparse.learner import Learner
 from streamgp.sparse.prediction import Predictor
 
@@ -26,6 +26,11 @@ class Team:
     @classmethod
     def of(cls, learners: list[Learner]) -> "Team":
         return cls(learners, Predictor([learner.posterior() for learner in learners]))
+
+    @property
+    def origins(self) -> Ints:
+        """The samples that the active windows came from."""
+        return np.concatenate([each.active.origins[: each.active.size] for each in self.learners])
 
     def current(self) -> Predictor:
         """The posteriors now."""

@@ -1,68 +1,89 @@
 """Local search from one fit: take every move that lowers the cost, while the work lasts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+import numpy as np
+
+from streamgp.compiled import Floats
 from streamgp.tuning.design import Design
 from streamgp.tuning.directions import improve
-from streamgp.tuning.fitting import Fit
-from streamgp.tuning.moves import LINEAR_MOVES, MOVES, Context, Move
+from streamgp.tuning.fitting import Fit, Fitter
+from streamgp.tuning.moves import LINEAR_MOVES, MOVES, Context, Move, same
 from streamgp.tuning.rating import Rating, one_step_cost
 
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
 _HOPELESS = 0.1  # a fit that loses this much one step ahead is not simulated
+_LEAST_HOPE = 3e-4
 
 
 @dataclass(eq=False)
 class Climb:
-    """One line of the search. It can be paused, and carried on at a later refit."""
+    """One line of the search. It can be paused, and carried on at a later refit.
+
+    `hopes` holds what each move may gain, and the most hopeful is tried next. A move that fails
+    loses its hope; one that gains keeps that gain, and gives a share of it to all the others.
+    """
 
     context: Context
     fit: Fit
-    turn: int = 0  # which move is next
-    failures: int = 0  # moves in a row that gained nothing
-    rating: Rating = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.rating = self.context.rate(self.context.fitter, self.fit)
+    hopes: Floats
+    rating: Rating
+    spent: float = 0.0  # work
+    resumed_at: float = np.inf  # the cost at which it took over from an earlier refit
 
     @classmethod
-    def polished(cls, context: Context, fit: Fit, steps: int, turn: int = 0) -> "Climb":
-        """Start from a fit whose directions are improved first."""
-        return cls(context, improve(context.fitter, fit, steps, _TOLERANCE), turn)
+    def start(
+        cls, context: Context, fit: Fit, hope: float, steps: int = 0, hopes: Floats | None = None
+    ) -> "Climb":
+        """Start from a fit, after `steps` steps on its directions, adding `hope` to the hopes."""
+        fit = improve(context.fitter, fit, steps, 2 * _TOLERANCE)
+        fresh = hope * _shares(fit)
+        if hopes is not None and len(hopes) == len(fresh):
+            fresh += hopes
+        return cls(context, fit, fresh, context.rate(context.fitter, fit))
 
     @property
     def cost(self) -> float:
         return self.rating.cost
 
     @property
-    def moves(self) -> tuple[Move, ...]:
-        return MOVES if self.fit.design.window else LINEAR_MOVES
+    def hope(self) -> float:
+        """What the next move may gain; zero once the line has ended."""
+        return float(self.hopes.max()) if self.hopes.max() > _LEAST_HOPE else 0.0
 
-    @property
-    def finished(self) -> bool:
-        return self.failures >= len(self.moves)
+    def retune(self, fitter: Fitter) -> None:
+        """Tune the same design on a larger sample. Its rating stays, to be comparable."""
+        if self.fit.design.window and (fit := fitter.fit(self.fit.design)) is not None:
+            self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
+
+    def encourage(self, gain: float) -> None:
+        self.hopes += gain * _shares(self.fit)
 
     def advance(self, until: float) -> None:
         """Climb until no move helps, or the fitter's work reaches `until`."""
-        while not self.finished and self.context.fitter.work < until:
-            gain = self._try(self.moves[self.turn % len(self.moves)], until)
-            self.failures = 0 if gain > 0 else self.failures + 1
-            self.turn += gain < 10 * _TOLERANCE  # a move that pays well is repeated
+        while self.hope and self.context.fitter.work < until:
+            self.step()
 
-    def _try(self, move: Move, until: float) -> float:
+    def step(self) -> None:
+        """Try the most hopeful move."""
+        index, before = int(self.hopes.argmax()), self.context.fitter.work
+        gain = min(self._try(_moves(self.fit)[index]), 1.0)
+        self.encourage(gain)
+        self.hopes[index] = gain
+        self.spent += self.context.fitter.work - before
+
+    def _try(self, move: Move) -> float:
         """Take the first of a move's designs that lowers the cost. Returns the gain."""
         context, fitter, current = self.context, self.context.fitter, self.fit
-        seen, standing = {_identity(current.design)}, one_step_cost(fitter, current)
+        seen, standing = {_identity(current.design)} if move.designs is not same else set(), one_step_cost(fitter, current)
         for design in move.designs(context, current):
             if _identity(design) in seen or not context.space.allows(design):
                 continue
             seen.add(_identity(design))
-            if (trial := fitter.fit(design, move.rounds)) is not None:
+            if (trial := current if move.designs is same else fitter.fit(design, move.rounds)) is not None:
                 behind = one_step_cost(fitter, trial) - standing
                 trial = improve(fitter, trial, move.steps, 2 * _TOLERANCE, behind)
-                if standing - one_step_cost(fitter, trial) > 20 * _TOLERANCE:
-                    trial = improve(fitter, trial, move.steps, 2 * _TOLERANCE)
-                if self.rating.trusts or one_step_cost(fitter, trial) < standing + _HOPELESS:
+                if trial is not current and (self.rating.trusts or one_step_cost(fitter, trial) < standing + _HOPELESS):
                     rating = context.rate(fitter, trial)
                     gain = self.cost - rating.cost
                     import os
@@ -70,9 +91,15 @@ class Climb:
                     if gain > (0.0 if sum(_size(design)) < sum(_size(current.design)) else _TOLERANCE):
                         self.fit, self.rating = trial, rating
                         return gain
-            if fitter.work >= until:
-                break
         return 0.0
+
+
+def _moves(fit: Fit) -> tuple[Move, ...]:
+    return MOVES if fit.design.window else LINEAR_MOVES
+
+
+def _shares(fit: Fit) -> Floats:
+    return np.array([move.share for move in _moves(fit)])
 
 
 def _size(design: Design) -> tuple[int, int, int]:

@@ -7,8 +7,13 @@ import numpy as np
 from streamgp.compiled import Floats, kernel
 from streamgp.linalg.cholesky import factorise, solve, whiten
 from streamgp.sparse.mean import slopes
+from streamgp.tuning import work
 from streamgp.tuning.fitting import Fit, Fitter
 
+# The prior on a direction: if its taps were independent, z would have this variance. It keeps
+# weights small where a smooth signal does not excite them.
+import os
+_PRIOR_POWER = float(os.environ.get('PP', 4.0))
 _FIRST_DAMPING = 1e-3
 _LONGEST_STEP = 0.7  # in standard deviations of z
 
@@ -21,6 +26,10 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
     damping = _FIRST_DAMPING
     for _ in range(steps if len(fit.design.window) > 1 else 0):
         hessian, gradient, metric = _normal_equations(fitter, fit)
+        weights = fit.design.directions.ravel()
+        precision = metric.diagonal() * len(fit.design.window) / _PRIOR_POWER
+        hessian += np.diag(fit.evidence.level * precision)
+        gradient -= fit.evidence.level * precision * weights
         squares, start = max(float(fit.residual @ fit.residual), 1e-300), fit
         for _ in range(3):
             step = _step(hessian, gradient, metric, damping)
@@ -29,15 +38,19 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
                 return fit
             moved = fit.design.directions + step.reshape(fit.design.directions.shape)
             trial = fitter.fit(replace(fit.design, directions=moved), rounds=int(promised > 0.05))
-            if trial is not None and trial.evidence.cost < fit.evidence.cost:
+            if trial is not None and _cost(trial, precision) < _cost(fit, precision):
                 fit, damping = trial, damping / 10
                 break
             damping = max(damping * 30, 1e-2)
-        gain = (start.evidence.cost - fit.evidence.cost) / fit.rows
+        gain = (_cost(start, precision) - _cost(fit, precision)) / fit.rows
         if gain < tolerance:
             break
         needed -= gain
     return fit
+
+
+def _cost(fit: Fit, precision: Floats) -> float:
+    return float(fit.evidence.cost + 0.5 * precision @ fit.design.directions.ravel() ** 2)
 
 
 def _step(hessian: Floats, gradient: Floats, metric: Floats, damping: float) -> Floats:
@@ -61,18 +74,14 @@ def _normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]
     jacobian = np.zeros((design.directions.size, len(fit.used)))
     _fill_jacobian(slope, taps, jacobian)
     jacobian *= fit.used
-    explained = whiten(fit.evidence.factor, fit.matrix.cross(jacobian.T)[:, 1:])
+    explained = whiten(fit.evidence.factor, fit.matrix.cross(jacobian)[:, 1:])
     gram = jacobian @ jacobian.T
     hessian = gram - explained @ explained.T + np.diag(1e-11 * gram.diagonal())
 
     covariance = np.cov(taps[:, np.flatnonzero(fit.used)[:: 1 + fit.rows // 1024]])
-    # The ridge keeps weights small in directions that a smooth signal does not excite.
     covariance += np.diag(1e-4 * covariance.diagonal() + 1e-14)
-    count, size = jacobian.shape[0], fit.n_features
-    per_row = (
-        0.02 + 0.004 * active.size + count * (0.002 + 6e-5 * (size + count + 3 * design.depth))
-    )
-    fitter.work += 200 + len(fit.used) * per_row
+    sizes = len(jacobian), active.size * len(slope), design.depth, fit.n_features
+    fitter.work += work.directions(len(fit.used), *sizes)
     return hessian, jacobian @ fit.residual, np.kron(np.eye(len(slope)), covariance)
 
 

@@ -11,7 +11,7 @@ from streamgp.records.taps import complete_rows, tap_array
 from streamgp.sparse.active import SMALLEST_THRESHOLD, ActiveSet
 from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.structure import Structure
-from streamgp.tuning import evidence
+from streamgp.tuning import evidence, work
 from streamgp.tuning.design import NONLINEAR, Design, group_of
 from streamgp.tuning.evidence import Evidence, Prior
 from streamgp.tuning.sample import Sample
@@ -64,11 +64,7 @@ class Fit:
 
 @dataclass(eq=False)
 class Fitter:
-    """Fits designs of one output to a sample.
-
-    `work` estimates the microseconds spent, from the sizes alone. The search stops by it, and
-    not by a clock, so that its result is the same on every run.
-    """
+    """Fits designs of one output to a sample, and adds up the work."""
 
     sample: Sample
     budget: int
@@ -110,7 +106,8 @@ class Fitter:
         rounds = rounds if rows >= _FEWEST_ROWS_TO_TUNE else 0
         noise = max(design.noise or 0.01 * power, floor)
         found = evidence.maximise(gram, rows, prior, noise, floor, rounds)
-        self.work += _work(len(used), matrix, design, active.size, rounds)
+        sizes = len(design.window), active.size, len(matrix.channels), len(gram)
+        self.work += work.fit(len(used), *sizes, rounds)
 
         cost = found.cost + rows * np.log(structure.scale)
         self.costs[design.p] = float(min(cost, self.costs.get(design.p, np.inf)))
@@ -173,10 +170,3 @@ def _prior(design: Design, windows: int) -> tuple[list[str], Prior]:
         names.append(NONLINEAR)
         values.append(design.priors.get(NONLINEAR, _first_prior(design)))
     return names, Prior(*np.array(places).T, *np.array(values).T)
-
-
-def _work(n: int, matrix: ShiftedMatrix, design: Design, windows: int, rounds: int) -> float:
-    size, channels = len(matrix.channel), matrix.channels.shape[1]
-    per_row = 0.03 + 0.001 * len(design.window) + 0.012 * windows + 5e-5 * channels * size
-    algebra = (30 + 2.5e-3 * size**2 + 1e-5 * size**3) * (1 + 2 * rounds)
-    return 250 + n * per_row + algebra

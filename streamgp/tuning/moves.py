@@ -18,7 +18,8 @@ FIRST_WIDTH = 2.0
 _MOST_DIRECTIONS = 5
 _WIDTHS = (0.15, 12.0)
 _MOST_WINDOW_TAPS = 96
-_MOST_LAGS = 64  # of one signal in the linear part
+_MOST_LAGS = 64  # a signal with this many lags gets no more
+_ENOUGH_LAGS = 28  # nor with this many, when all of a nonlinear model grows at once
 _DEEPEST = 32
 
 
@@ -31,6 +32,8 @@ class Context:
     peaks: list[tuple[int, int]]  # (signal, lag) that the lag tracker points to
     rate: Callable[[Fitter, Fit], Rating] = as_fitted
 
+    feedback_in_window: bool = True
+
     def pool(self, design: Design) -> set[Tap]:
         """Taps from which a new direction may be made."""
         space, used = self.space, lags_of(design.linear)
@@ -38,21 +41,22 @@ class Context:
         pool = space.leading(space.lags, count)
         for signal, lag in [*self.peaks, *((signal, lags[0] + 1) for signal, lags in used.items())]:
             pool |= space.taps(signal, range(lag - 1, lag + 2))
-        return pool
+        return {tap for tap in pool if self.feedback_in_window or tap[0] >= space.outputs}
 
 
 class Move(NamedTuple):
     designs: Callable[[Context, Fit], Iterator[Design]]
+    share: float  # how much hope a gain elsewhere gives it
     rounds: int = 1  # of evidence updates
     steps: int = 0  # of Levenberg-Marquardt
 
 
-def _grown(space: Space, taps: tuple[Tap, ...], signals: list[int], both_ways: bool) -> set[Tap]:
+def _grown(space: Space, taps: tuple[Tap, ...], signals: list[int], both_ways: bool, most: int = _MOST_LAGS) -> set[Tap]:
     """Each run of the signals' lags made half as long again."""
     grown = set(taps)
     for signal, lags in lags_of(taps).items():
-        if signal in signals and len(lags) < _MOST_LAGS:
-            extra = (len(lags) + 1) // 2
+        if signal in signals and len(lags) < most:
+            extra = (3 * len(lags) + 4) // 5
             for lag in lags:
                 grown |= space.taps(signal, range(lag - extra * both_ways, lag + extra + 1))
     return grown
@@ -62,10 +66,15 @@ def _deeper(design: Design) -> int:
     return min(design.depth * 3 // 2 + 1, _DEEPEST) if design.window else 1
 
 
+def same(context: Context, fit: Fit) -> Iterator[Design]:
+    """Only the directions change. This goes first, or other moves would be credited with it."""
+    yield fit.design
+
+
 def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
     """More of every lag at once: noise at the output needs them all."""
     design, space = fit.design, context.space
-    taps = _grown(space, design.linear, list(space.lags), False)
+    taps = _grown(space, design.linear, list(space.lags), False, _ENOUGH_LAGS if design.window else _MOST_LAGS)
     yield replace(design.with_linear(taps), depth=_deeper(design))
 
 
@@ -88,7 +97,7 @@ def tracked_lags(context: Context, fit: Fit) -> Iterator[Design]:
     """Bring in the lags that the tracker points to, and signals that were left out."""
     design, space = fit.design, context.space
     for signal, lag in context.peaks:
-        if lag not in lags_of(design.linear).get(signal, ()):
+        if signal != space.output and lag not in lags_of(design.linear).get(signal, ()):
             yield design.with_linear({*design.linear} | space.taps(signal, range(lag - 3, lag + 5)))
     yield design.with_linear({*design.linear} | space.leading({*space.lags} - design.signals, 3))
 
@@ -96,10 +105,9 @@ def tracked_lags(context: Context, fit: Fit) -> Iterator[Design]:
 def fewer_lags(context: Context, fit: Fit) -> Iterator[Design]:
     """Drop the taps at either end of each signal's lags whose weights may well be zero."""
     design, found, count = fit.design, fit.evidence, len(fit.design.linear)
-    context.fitter.work += 1e-5 * fit.n_features**3
     errors = found.noise * inverse_diagonal(found.factor)[:count]
     strength = dict(zip(design.linear, found.weights[:count] ** 2 / errors, strict=True))
-    for needed in (9.0, 2.0):
+    for needed in (9.0, 2.0) if count < 40 else (2.0,):
         strong = lags_of(tap for tap in design.linear if strength[tap] > needed)
         spans = [context.space.taps(s, range(lags[0], lags[-1] + 1)) for s, lags in strong.items()]
         yield design.with_linear(set().union(*spans) & {*design.linear} | {CONSTANT})
@@ -107,10 +115,7 @@ def fewer_lags(context: Context, fit: Fit) -> Iterator[Design]:
     if len(by_signal) > 2:
         weakest = min(by_signal, key=lambda s: sum(v for t, v in strength.items() if t[0] == s))
         yield design.with_linear({tap for tap in design.linear if tap[0] != weakest})
-    heads = [
-        context.space.taps(s, lags[: (2 * len(lags) + 2) // 3]) for s, lags in by_signal.items()
-    ]
-    yield design.with_linear(set().union(*heads, {CONSTANT}))
+    yield design.with_linear(_heads(context.space, design.linear) | {CONSTANT})
 
 
 def longer_window(context: Context, fit: Fit) -> Iterator[Design]:
@@ -128,6 +133,8 @@ def _fits_window(space: Space, tap: Tap, depth: int) -> bool:
 def more_signals_in_window(context: Context, fit: Fit) -> Iterator[Design]:
     design, space = fit.design, context.space
     absent = design.signals - {tap[0] for tap in design.window}
+    if not context.feedback_in_window:
+        absent -= {*range(space.outputs)}
     if design.window and absent:
         used = lags_of(design.linear)
         added = [space.taps(signal, used[signal][:3]) for signal in absent]
@@ -140,10 +147,27 @@ def shorter_window(context: Context, fit: Fit) -> Iterator[Design]:
     if len(design.window) > len(design.widths):
         sizes = np.abs(design.directions) * context.fitter.sample.values(design.window).std(axis=1)
         shares = (sizes / sizes.max(axis=1, keepdims=True)).max(axis=0)
-        for least in (0.25, 0.06):
+        for least in (0.25, 0.06) if design.p < 20 else ():
             yield design.with_window(
                 {t for t, s in zip(design.window, shares, strict=True) if s > least}
             )
+        yield _projected(context, fit, _heads(context.space, design.window))
+
+
+def _projected(context: Context, fit: Fit, taps: set[Tap]) -> Design:
+    """The design over fewer taps, with the directions that come closest to the present z."""
+    design, shorter = fit.design, fit.design.with_window(taps)
+    old, new = (context.fitter.sample.values(d.window)[:, fit.used] for d in (design, shorter))
+    gram = new @ new.T
+    gram += np.diag(1e-6 * gram.diagonal() + 1e-12)
+    missing = design.directions @ old - shorter.directions @ new
+    return replace(shorter, directions=shorter.directions + np.linalg.solve(gram, new @ missing.T).T)
+
+
+def _heads(space: Space, taps: tuple[Tap, ...]) -> set[Tap]:
+    """The first three quarters of each signal's lags."""
+    heads = [space.taps(s, lags[: (3 * len(lags) + 2) // 4]) for s, lags in lags_of(taps).items()]
+    return set().union(*heads)
 
 
 def other_widths(context: Context, fit: Fit) -> Iterator[Design]:
@@ -164,7 +188,7 @@ def new_direction(context: Context, fit: Fit) -> Iterator[Design]:
     if 0 < len(design.widths) < _MOST_DIRECTIONS:
         proposals = propose(context.fitter, fit, context.pool(design))
         for proposal in [p for p in proposals if len(p.directions) == 1][:2]:
-            yield design.with_direction(proposal.directions[0], 1.5 * FIRST_WIDTH)
+            yield design.with_direction(proposal.directions[0], max(1.5 * FIRST_WIDTH, design.widths.max()))
 
 
 def fewer_directions(context: Context, fit: Fit) -> Iterator[Design]:
@@ -178,17 +202,23 @@ def fewer_directions(context: Context, fit: Fit) -> Iterator[Design]:
         )
 
 
-LINEAR_MOVES = (Move(tracked_lags, 2), Move(longer_memory), Move(longer_linear), Move(fewer_lags))
+LINEAR_MOVES = (
+    Move(longer_memory, 0.5),
+    Move(tracked_lags, 0.4, 2),
+    Move(longer_linear, 0.2),
+    Move(fewer_lags, 0.1),
+)
 MOVES = (
-    Move(longer_window, 1, 3),
-    Move(longer_memory, 1, 1),
-    Move(other_widths, 2),
-    Move(more_signals_in_window, 1, 3),
-    Move(other_depth),
-    Move(new_direction, 2, 3),
-    Move(longer_linear),
-    Move(tracked_lags, 2),
-    Move(shorter_window, 1, 1),
-    Move(fewer_lags),
-    Move(fewer_directions, 1, 2),
+    Move(same, 0.7, 0, 3),
+    Move(longer_window, 0.5, 1, 3),
+    Move(longer_memory, 0.45),
+    Move(other_widths, 0.3, 2),
+    Move(more_signals_in_window, 0.2, 1, 3),
+    Move(fewer_directions, 0.15, 1, 3),
+    Move(other_depth, 0.1),
+    Move(tracked_lags, 0.08, 2),
+    Move(new_direction, 0.06, 2, 3),
+    Move(longer_linear, 0.05),
+    Move(shorter_window, 0.06, 1, 2),
+    Move(fewer_lags, 0.07),
 )

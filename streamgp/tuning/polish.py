@@ -19,7 +19,8 @@ from streamgp.tuning.space import Space, lags_of
 _WORTHWHILE = 1.5  # free-run over one-step error
 _LEAN_LAGS = 3
 _SHARP_WIDTH = 0.4
-_FINALISTS = 4
+_LEAN_FEATURES = 80
+_FINALISTS = 3
 
 
 def polish(lines: list[Climb], allowance: float) -> list[Climb]:
@@ -30,14 +31,15 @@ def polish(lines: list[Climb], allowance: float) -> list[Climb]:
     best, fitter = lines[0], lines[0].context.fitter
     if best.rating.free_run < max(_WORTHWHILE * np.sqrt(best.fit.evidence.level), 2e-3):
         return []
-    until, refined = fitter.work + allowance, []
+    fitter = replace(fitter, budget=min(fitter.budget, _LEAN_FEATURES), work=0.0, costs={})
+    refined = []
     for line, design in _starts(lines):
-        affordable = len(fitter.sample) * (line.fit.n_features + 100) ** 2 * 2e-3 < allowance
-        if fitter.work < until - 0.4 * allowance and (design or affordable):
+        if fitter.work < 0.7 * allowance and (design or line.fit.n_features <= _LEAN_FEATURES):
             fit = fitter.fit(design, rounds=3) if design else line.fit
             if fit is not None:
-                refined.append(Climb(replace(line.context, rate=as_refined), fit))
-    share_work(refined, fitter, until)
+                refined.append(Climb.start(replace(line.context, rate=as_refined, fitter=fitter), fit, 0.2))
+    refined = [line for line in refined if line.rating.free_run < 1.5 * best.rating.free_run]
+    share_work(refined, fitter, allowance - fitter.work)
     return sorted(refined, key=lambda line: line.cost)[:_FINALISTS]
 
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.records.taps import Tap
+from streamgp.tuning import work
 from streamgp.tuning.design import ordered
 from streamgp.tuning.fitting import Fit, Fitter
 
-_MOST_ROWS = 3000
+_MOST_ROWS = 2048
 
 
 class Proposal(NamedTuple):
@@ -44,7 +45,7 @@ def propose(fitter: Fitter, fit: Fit, pool: set[Tap]) -> list[Proposal]:
     vectors = np.vstack([curved, guesses, np.eye(len(taps))[singles]])
     z = vectors @ values
     existing = _unit(fit.points[rows].T)
-    fitter.work += 400 + len(rows) * len(z) * (0.03 + 0.03 * len(existing))
+    fitter.work += work.proposals(len(rows), len(z), len(existing))
 
     def named(vector: Floats) -> dict[Tap, float]:
         large = np.abs(vector) > 0.1 * np.abs(vector).max()

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgp.tuning import work
 from streamgp.tuning.fitting import Fit, Fitter
 from streamgp.tuning.refinement import TRUSTS, Refinement
 from streamgp.tuning.runs import FreeRun, persistence
@@ -30,7 +31,11 @@ def one_step_cost(fitter: Fitter, fit: Fit) -> float:
     charge = max(charge * fitter.share + 0.5 * free * (1 - fitter.share), 0.0)
     # J takes the residuals as independent. With no output lags they may be far from it.
     repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
-    return float(0.5 * np.log(found.level) + charge * repeats / fit.rows)
+    # Features cost time, and a long memory makes every run slow to settle from its start.
+    size = 0.003 * np.log2(fit.n_features) + 0.006 * np.log2(max(design.memory, 16) / 16)
+    # Of two kernels that fit alike, the wider one extrapolates better.
+    size += 1e-4 * len(design.linear) - 0.005 * np.log2(design.widths / 12).sum()
+    return float(0.5 * np.log(found.level) + charge * repeats / fit.rows + size)
 
 
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
@@ -52,15 +57,13 @@ def as_refined(fitter: Fitter, fit: Fit) -> Rating:
         refinement.loosen(trust)
         error = max(float(refinement.run.rms[0]), float(np.sqrt(fit.evidence.level)))
         freedom = refinement.freedom + 0.25 * (fit.evidence.factor.shape[0] ** 0.5 + np.count_nonzero(fit.design.directions))
-        charge = float(os.environ.get("AIC", 0.5)) * freedom * persistence(refinement.run.errors[:, 0]) / fit.rows
+        charge = float(os.environ.get("AIC", 1.0)) * freedom * persistence(refinement.run.errors[:, 0]) / fit.rows
         cost = _REFINED_WEIGHT * (np.log(error) + charge) + (1 - _REFINED_WEIGHT) * one_step
         ratings.append(Rating(float(cost) + 0.01 * count, one_step, error, TRUSTS[:count]))
-    size, rows = fit.n_features, len(fitter.sample)
-    linearisation = 300 + rows * (0.1 + 0.008 * size + 5e-5 * size**2)
+    linearisation = work.sensitivity(len(fitter.sample), fit.n_features)
     fitter.work += refinement.runs * _run_work(fitter, fit) + refinement.linearisations * linearisation
     return min(ratings)
 
 
 def _run_work(fitter: Fitter, fit: Fit) -> float:
-    per_row = 0.04 + 0.002 * len(fit.structure.reads) + 0.004 * fit.active.size
-    return 200 + len(fitter.sample) * per_row
+    return work.free_run(len(fitter.sample), len(fit.structure.reads), fit.active.size, fit.n_features)

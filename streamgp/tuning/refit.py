@@ -10,17 +10,18 @@ from streamgp.sparse.learner import Learner
 from streamgp.tuning import isotropic, steering
 from streamgp.tuning.choice import Finalist, best_of, best_team
 from streamgp.tuning.climb import Climb
-from streamgp.tuning.fitting import Fitter
-from streamgp.tuning.search import Lead, first_context, search
+from streamgp.tuning.fitting import Fit, Fitter
 from streamgp.tuning.polish import polish
 from streamgp.tuning.rating import as_fitted
 from streamgp.tuning.sample import Sample
+from streamgp.tuning.search import Lead, first_context, leads_of, search
 from streamgp.tuning.space import Space
 
+import os
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
-_SEARCH_ROWS = 6144
-_POLISH = 6e5  # work for the search among refined models
-_LEADS = 3  # nonlinear lines that are carried on
+_SEARCH_ROWS = int(os.environ.get("ROWS", 6144))
+_POLISH = 4e5  # work for the search among refined models
+_WORTH_A_TRIAL = 0.025  # what the search has to gain on the running model's design
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,14 @@ class Choice:
     features: int
     averaged: int  # how many candidates were averaged; the rest describes the first
     J: dict[int, float]  # the lowest negative log marginal likelihood found for each p
-    validation_rmse: float  # free run on held-out stretches, in the output's units
+    validation_rmse: float | None  # free run on held-out stretches, in the output's units
+
+
+class Effort(NamedTuple):
+    allowance: float  # work for each output
+    expected_rows: float  # how many the model will have learned from while it is used
+    fresh: bool  # open new lines of search
+    refining: bool  # refine and average for the free run
 
 
 class Task(NamedTuple):
@@ -43,14 +51,12 @@ class Task(NamedTuple):
     options: Options
     leads: list[list[Lead]]  # for each output
     record_length: int
-    expected_rows: float  # how many the model will have learned from when it is used
-    allowance: float  # work for each output
-    thorough: bool  # open new lines of search
-    refining: bool = False
+    effort: Effort
+    has_all: bool  # whether the sample holds everything that the running model has learned
 
 
 class Outcome(NamedTuple):
-    """What a refit returns. An output with too few measurements gets None."""
+    """What a refit returns. None stands for an output that gets no new model."""
 
     learners: list[Learner | None]
     leads: list[list[Lead]]
@@ -59,67 +65,90 @@ class Outcome(NamedTuple):
     work: float
 
 
+class _Search(NamedTuple):
+    """One output's lines of search: those that read no other output, and those that do."""
+
+    fitter: Fitter
+    own: list[Climb]
+    coupled: list[Climb]
+
+    @property
+    def best(self) -> Climb | None:
+        return min(self.own + self.coupled, key=lambda line: line.cost, default=None)
+
+    @property
+    def gain(self) -> float:
+        """How far the best line has got beyond the best of the earlier leads."""
+        resumed = [line.resumed_at for line in self.own + self.coupled]
+        return min(resumed) - self.best.cost if self.best else 0.0
+
+
 def refit(task: Task) -> Outcome:
     if task.options.kernel is not None:
         return _refit_isotropic(task)
-    sample, options = task.sample, task.options
-    stated = max(options.input_lags or 0, options.output_lags or 0, (options.dead_time or 0) + 16)
-    earlier = max((lead.design.memory for leads in task.leads for lead in leads), default=0)
-    near = int(np.clip(max(task.record_length // 10, min(task.record_length // 5, 8)), 1, _NEAR))
-    reach = max(near, min(max(stated * (stated > 16), earlier), task.record_length // 2))
-    part = sample.reaching(reach).most_telling(_SEARCH_ROWS)
-    first_lags = steering.first_lags(part, options)
+    sample, refining = task.sample, task.effort.refining
+    part = sample.reaching(_reach(task)).most_telling(_SEARCH_ROWS)
+    first_lags = steering.first_lags(part, task.options)
+    searches = [_search(task, part, output, first_lags) for output in range(sample.outputs)]
+    sample = sample.reaching(max(each.fitter.sample.reach for each in searches))
+    work = max(each.fitter.work for each in searches)
 
-    found = []
-    for output in range(sample.outputs):
-        fitter = _fitter(task, part, output)
-        space = Space.of(sample, output, options, first_lags)
-        found.append(_search_output(task, fitter, space, task.leads[output]))
-    sample = sample.reaching(max(fitter.sample.reach for fitter, _, _ in found))
-    refined = [polish(own, _POLISH / sample.outputs**0.5) if task.refining else [] for _, own, _ in found]
-    alone = [best_of(own + more, sample, task.refining) for (_, own, _), more in zip(found, refined, strict=True)]
-    team = best_team(alone, [coupled for _, _, coupled in found], sample, task.refining)
-    learners = [member and member.learner() for member in team]
-    leads = [_leads(own) + _leads(coupled) for _, own, coupled in found]
-    choices = [member and _choice(member, f[0]) for member, f in zip(team, found, strict=True)]
-    return Outcome(learners, leads, choices, sample, max(fitter.work for fitter, _, _ in found))
+    learners: list[Learner | None] = [None] * sample.outputs
+    if task.has_all or max(each.gain for each in searches) > _WORTH_A_TRIAL:
+        alone = []
+        for each in searches:
+            if each.best and len(sample) > 3 * len(part):
+                each.best.retune(replace(each.fitter, sample=sample))
+            refined = polish(each.own, _POLISH / sample.outputs**0.5) if refining else []
+            alone.append(best_of(each.own + refined, sample, refining))
+        team = best_team(alone, [each.coupled for each in searches], sample, refining)
+        learners = [member and member.learner() for member in team]
+        choices = [member and _choice(member, each.fitter) for member, each in zip(team, searches, strict=True)]
+    else:
+        choices = [each.best and _description(each.best.fit, each.fitter) for each in searches]
+    leads = [leads_of(each.own) + leads_of(each.coupled) for each in searches]
+    return Outcome(learners, leads, choices, sample, work)
+
+
+def _reach(task: Task) -> int:
+    """How far back designs may look. Every stretch loses that many rows to the search."""
+    options, length = task.options, task.record_length
+    stated = max(options.input_lags or 0, options.output_lags or 0)
+    late = options.dead_time + 16 if options.dead_time else 0
+    earlier = max((lead.design.memory for leads in task.leads for lead in leads), default=0)
+    near = int(np.clip(max(length // 10, min(length // 5, 8)), 1, _NEAR))
+    return max(near, min(max(stated, late, earlier), length // 2))
 
 
 def _fitter(task: Task, sample: Sample, output: int) -> Fitter:
     floor = ((task.options.noise_std or 0.0) * sample.scaling[1, output]) ** 2
-    share = float(np.clip(len(sample) / task.expected_rows, 0.25, 1.0))
-    return Fitter(sample, task.options.budget, floor, share, steering.saturation(task.sample, output))
+    share = float(np.clip(len(sample) / max(task.effort.expected_rows, 1), 0.25, 1.0))
+    limits = steering.saturation(task.sample, output)
+    return Fitter(sample, task.options.budget, floor, share, limits)
 
 
-def _search_output(
-    task: Task, fitter: Fitter, space: Space, leads: list[Lead]
-) -> tuple[Fitter, list[Climb], list[Climb]]:
-    """The lines of search that read no other output, and those that do."""
-    context = first_context(fitter, space, leads)
-    others = set(range(space.outputs)) - {space.output}
-    coupled_leads = [lead for lead in leads if lead.design.signals & others]
-    own_leads = [lead for lead in leads if not lead.design.signals & others]
+def _search(task: Task, part: Sample, output: int, first_lags: list[int]) -> _Search:
+    fitter, leads, effort = _fitter(task, part, output), task.leads[output], task.effort
+    context = first_context(fitter, Space.of(task.sample, output, task.options, first_lags), leads)
+    others = set(range(part.outputs)) - {output}
     alone = replace(context, space=context.space.alone())
-    if alone.space == context.space:
-        return fitter, search(context, own_leads, task.allowance, task.thorough), []
-    own = search(alone, own_leads, 0.5 * task.allowance, task.thorough)
-    coupled = search(context, coupled_leads, 0.5 * task.allowance, task.thorough)
-    own += [line for line in coupled if not line.fit.design.signals & others]
-    return fitter, own, [line for line in coupled if line.fit.design.signals & others]
+    contexts = [alone] if alone.space == context.space else [alone, context]
+    lines = []
+    for coupled, each in enumerate(contexts):
+        earlier = [lead for lead in leads if bool(lead.design.signals & others) == coupled]
+        lines += search(each, earlier, effort.allowance / len(contexts), effort.fresh, effort.refining)
+    own = [line for line in lines if not line.fit.design.signals & others]
+    return _Search(fitter, own, [line for line in lines if line not in own])
 
 
-def _leads(lines: list[Climb]) -> list[Lead]:
-    """The linear lines, and the best nonlinear ones that still have a chance."""
-    ranked = sorted((line for line in lines if line.fit.design.window), key=lambda c: c.cost)
-    hopeful = [line for line in ranked[:_LEADS] if line.cost < ranked[0].cost + 0.3]
-    linear = [line for line in lines if not line.fit.design.window]
-    return [Lead(line.fit.design, line.turn) for line in linear + hopeful]
+def _description(fit: Fit, fitter: Fitter) -> Choice:
+    shape = fit.design.p, fit.design.depth, len(fit.design.widths), fit.n_features
+    return Choice(*shape, 1, dict(sorted(fitter.costs.items())), None)
 
 
 def _choice(member: Finalist, fitter: Fitter) -> Choice:
-    fit = member.fit
-    shape = fit.design.p, fit.design.depth, len(fit.design.widths), fit.n_features
-    return Choice(*shape, len(member.members), dict(sorted(fitter.costs.items())), member.error * fit.structure.scale)
+    error = member.error * member.fit.structure.scale
+    return replace(_description(member.fit, fitter), averaged=len(member.members), validation_rmse=error)
 
 
 def _refit_isotropic(task: Task) -> Outcome:
@@ -130,7 +159,7 @@ def _refit_isotropic(task: Task) -> Outcome:
     learners: list[Learner | None] = []
     choices: list[Choice | None] = []
     for output in range(sample.outputs):
-        fitter = _fitter(task, sample.most_telling(2048), output)
+        fitter = replace(_fitter(task, sample.most_telling(2048), output), limits=(-np.inf, np.inf))
         fit = isotropic.best_fit(fitter, kernel, output)
         member = fit and Finalist.of(fit, as_fitted(fitter, fit), sample)
         learners.append(member and member.learner())

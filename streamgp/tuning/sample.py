@@ -65,7 +65,7 @@ class Sample:
         missing = [tap for tap in taps if tap not in self._columns]
         if missing:
             columns = tap_values(self.record, tap_array(missing), self.scaling, gap=0.0)
-            self._columns.update(zip(missing, columns.T.copy(), strict=True))
+            self._columns.update(zip(missing, columns, strict=True))
         return np.array([self._columns[tap] for tap in taps]).reshape(len(taps), len(self))
 
     def reaching(self, reach: int) -> "Sample":
@@ -73,7 +73,7 @@ class Sample:
 
     def most_telling(self, count: int) -> "Sample":
         """About `count` rows: pieces with the widest swings, and pieces spread over the rest."""
-        if len(self) <= 1.4 * count:
+        if len(self) <= 1.15 * count:
             return self
         pieces = np.array_split(np.arange(len(self)), round(len(self) / _PIECE))
         size = np.nan_to_num((self.record - self.scaling[0]) * self.scaling[1])

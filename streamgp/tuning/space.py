@@ -79,16 +79,30 @@ class Space:
         return Design(self.target, ordered(taps | {CONSTANT}))
 
     def allows(self, design: Design) -> bool:
+        return (
+            design.target == self.target
+            and all(self._allows(tap, 1) for tap in design.linear)
+            and all(self._allows(tap, design.depth) for tap in design.window)
+        )
+
+    def _allows(self, tap: Tap, depth: int) -> bool:
+        signal, lag, differenced = tap
+        first, last = self.lags.get(signal, (1, 0))
+        level = self.integrator and signal == self.output and not differenced
+        return signal < 0 or (first <= lag <= last - differenced - depth + 1 and not level)
+
+    def restrict(self, design: Design) -> Design | None:
+        """The design without the taps that are not allowed, or None if that changes its kind."""
+
+        def allowed(taps: tuple[Tap, ...], depth: int) -> set[Tap]:
+            return {tap for tap in taps if self._allows(tap, depth)}
+
         if design.target != self.target:
-            return False
-        for taps, delay in ((design.linear, 0), (design.window, design.depth - 1)):
-            for signal, lag, differenced in taps:
-                first, last = self.lags.get(signal, (1, 0))
-                if signal >= 0 and not first <= lag <= last - differenced - delay:
-                    return False
-                if self.integrator and signal == self.output and not differenced:
-                    return False
-        return True
+            return None
+        kept = design.with_linear(allowed(design.linear, 1))
+        if design.window:
+            kept = kept.with_window(allowed(design.window, design.depth))
+        return kept if not design.window or kept.window and kept.directions.any(axis=1).all() else None
 
     def within(self, reach: int) -> "Space":
         lags = {s: (a, min(b, reach)) for s, (a, b) in self.lags.items() if a <= reach}

@@ -1,7 +1,7 @@
 """The bounded store of raw record on which refits are run."""
 
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, takewhile
 
 import numpy as np
 
@@ -12,7 +12,7 @@ STRETCH = 1024  # samples
 CAPACITY = 33  # stretches
 _LATEST = 2
 _MOST_SOURCES = 12
-_QUIET = 0.03  # a stretch is quiet if no signal moves more than this, relative to its most
+QUIET = 0.03  # a stretch is quiet if no signal moves more than this, relative to its most
 
 
 @dataclass(eq=False)
@@ -40,15 +40,21 @@ class KeptStretches:
     stretches: list[Stretch] = field(default_factory=list)
     complete: bool = True  # whether nothing that counts has been dropped since `retire`
 
+    @classmethod
+    def start(cls, seed: int, forgetting: float) -> "KeptStretches":
+        """With forgetting, only about twice its time constant is kept."""
+        span = 2.0 / max(1.0 - forgetting, 1e-12)
+        return cls(seed, int(min(CAPACITY, 2 + span / STRETCH)), forgetful=span < 4 * CAPACITY * STRETCH)
+
     def __len__(self) -> int:
         return sum(len(stretch.values) for stretch in self.stretches)
 
     def add(self, block: Floats, time: int, new_record: bool, sources: Ints) -> None:
         """Keep a block that starts at sample `time`. `sources` are the active windows' samples."""
-        if not self.stretches or len(self.stretches[-1].values) >= STRETCH:
+        if not self.stretches or len(self.stretches[-1].values) >= STRETCH or self.stretches[-1].stop < time:
             lot = np.random.default_rng([self.seed, time]).random()
             self.stretches.append(Stretch(time, block[:0], [], lot, np.zeros(block.shape[1])))
-            if len(self.stretches) > self.capacity:
+            while len(self.stretches) > self.capacity:
                 del self.stretches[self._most_dispensable(sources)]
         last = self.stretches[-1]
         last.values = np.concatenate([last.values, block])
@@ -65,6 +71,26 @@ class KeptStretches:
             first.breaks = [time for time in first.breaks if time >= before]
             first.spread = spread_of(first.values)
 
+    def until(self, time: int) -> "KeptStretches":
+        """A copy without the samples from `time` on."""
+        earlier = [
+            replace(s, values=s.values[: time - s.start], breaks=[t for t in s.breaks if t < time])
+            for s in self.stretches
+            if s.start < time
+        ]
+        return replace(self, stretches=earlier)
+
+    def put_after(self, earlier: "KeptStretches") -> None:
+        self.stretches, self.complete = earlier.stretches + self.stretches, earlier.complete
+
+    def end_of_silence(self, spread: Floats) -> int | None:
+        """Where the silence ends, if most of what is kept is a silent start beside this spread.
+
+        spread (q,) is that of the outputs in a new block.
+        """
+        silent = list(takewhile(lambda s: (s.spread[: len(spread)] < QUIET * spread).all(), self.stretches))
+        return silent[-1].stop if 2 * sum(len(s.values) for s in silent) > len(self) else None
+
     def widen(self, count: int) -> None:
         """Append signals that have been missing so far."""
         for stretch in self.stretches:
@@ -74,7 +100,7 @@ class KeptStretches:
     @property
     def spread(self) -> Floats:
         """(S,): each signal's largest range within a stretch."""
-        return np.max([stretch.spread for stretch in self.stretches], axis=0)
+        return np.max([stretch.spread for stretch in self.stretches] or [0.0], axis=0)
 
     @property
     def record_length(self) -> int:
@@ -99,7 +125,7 @@ class KeptStretches:
         return Sample(record, ages(time < 0), time, standardisation(record), outputs)
 
     def _most_dispensable(self, sources: Ints) -> int:
-        older, limit = self.stretches[:-_LATEST], _QUIET * self.spread
+        older, limit = self.stretches[:-_LATEST], QUIET * self.spread
         quiet = [index for index, s in enumerate(self.stretches[:-1]) if (s.spread <= limit).all()]
         if quiet:
             return quiet[0]

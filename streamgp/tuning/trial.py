@@ -1,4 +1,4 @@
-"""A refitted model learns beside the running one, and takes over only if it wins."""
+"""Rivals of the running model, which take over only on the evidence of later samples."""
 
 from dataclasses import dataclass
 
@@ -7,27 +7,31 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.sparse.prediction import Predictor
 from streamgp.sparse.team import Team
+from streamgp.tuning.schedule import Schedule
+from streamgp.tuning.search import Lead
+from streamgp.tuning.stretches import KeptStretches
 
 _ROUND = 2048  # scored samples between verdicts
 _ROUNDS = 8
+_AS_GOOD = 1.25  # a ratio of mean square errors
+_RETURNED = 512  # samples
+_GRACE = 16384  # samples
 _SURE = 2.0  # standard errors
 
 
 @dataclass(eq=False)
 class Trial:
-    """Block by block, the squared errors of both models on samples that neither had seen."""
+    """A refitted model that learns beside the running one, and the errors of both."""
 
     challenger: Team
     squares: list[Floats]  # for each block (2, 2, q): model, one step or free run, output
     samples: int = 0
 
-    def score(self, running: Team, history: Floats, block: Floats) -> None:
+    def score(self, running: Team, history: Floats, block: Floats) -> bool | None:
+        """Score a block that neither has seen. True once the challenger has won, False if lost."""
         teams = running, self.challenger
         self.squares.append(np.array([_squares(team.reference, history, block) for team in teams]))
         self.samples += len(block)
-
-    def verdict(self) -> bool | None:
-        """True if the challenger has won, False if it has lost, None while that is open."""
         if self.samples < _ROUND or len(self.squares) % 4:
             return None
         squares = np.array(self.squares)
@@ -38,6 +42,25 @@ class Trial:
         if both.mean() > margin and gains[:, 1].mean() > 0:
             return True
         return False if both.mean() < -margin or self.samples >= _ROUNDS * _ROUND else None
+
+
+@dataclass(eq=False)
+class FormerPlant:
+    """All that was known before the plant seemed to change, kept for a while in case it returns."""
+
+    team: Team
+    kept: KeptStretches
+    leads: list[list[Lead]]
+    schedule: Schedule
+    samples: int = 0
+    matched: int = 0  # the latest samples, on which it did as well as the running model
+
+    def score(self, running: Team, history: Floats, block: Floats) -> bool | None:
+        """Score a block. True if the former plant is back, False once it is given up."""
+        old, new = (_squares(team.reference, history, block)[0] for team in (self.team, running))
+        self.samples += len(block)
+        self.matched = self.matched + len(block) if (old < _AS_GOOD * new).all() else 0
+        return True if self.matched >= _RETURNED else False if self.samples >= _GRACE else None
 
 
 def _squares(predictor: Predictor, history: Floats, block: Floats) -> Floats:

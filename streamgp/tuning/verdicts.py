@@ -9,10 +9,12 @@ from streamgp.tuning.refit import Outcome, Task, refit
 from streamgp.tuning.runs import FreeRun
 from streamgp.tuning.sample import Sample
 
-_CLEARLY_BETTER = 0.9
+_CLEARLY_BETTER = 0.9  # ratios of free-run errors
 _HOPELESS = 1.15
-import os
-_CONFLICT = float(os.environ.get("CONF",1.5))  # in mean square error
+_SETBACK = 1.4
+_CONFLICT = 1.5  # a ratio of mean square errors
+_SURPRISE_WORK = 6e4
+_FEWEST_ROWS = 256
 
 
 def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome, str]:
@@ -25,46 +27,57 @@ def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome,
     with single_threaded_blas():
         if recent is None:
             return refit(task), "schedule"
-        task = task._replace(thorough=True, allowance=min(task.allowance, 1e5))
-        joint = refit(task)
-        if None in joint.learners:
-            return joint, "surprise"
-        both = Predictor([learner.posterior() for learner in joint.learners if learner])
-        errors = _one_step_variance(both, recent)
+        effort = task.effort._replace(allowance=_SURPRISE_WORK, fresh=True)
+        joint = refit(task._replace(effort=effort))
+        errors = _one_step_variance(_predictor(joint, running), recent)
         suspect = errors > _CONFLICT * _noise(running)
         if suspect.any():
-            length = min(task.record_length, len(recent))
-            fresh = refit(task._replace(sample=recent, record_length=length, expected_rows=1024))
-            if None not in fresh.learners:
-                alone = Predictor([learner.posterior() for learner in fresh.learners if learner])
-                if os.environ.get("DBG"): print("drift", recent.times[0], errors/_noise(running), errors/_noise(alone), FreeRun(recent.reaching(both.memory), [e.mean for e in both.posteriors]).rms/recent.scaling[1,:len(errors)]/[c.validation_rmse for c in fresh.choices])
-                if (suspect & (errors > _CONFLICT * _noise(alone))).any():
-                    return fresh, "new plant"
+            length, effort = min(task.record_length, len(recent)), effort._replace(expected_rows=1024)
+            fresh = refit(Task(recent, task.options, task.leads, length, effort, True))
+            if (suspect & (errors > _CONFLICT * _noise(_predictor(fresh, running)))).any() and all(fresh.learners):
+                return fresh, "new plant"
         return joint, "surprise"
 
 
-def standing(outcome: Outcome, running: Team) -> str:
-    """ "better", "close" or "worse": the refit's held-out free run beside the running model's.
+def standing(outcome: Outcome, new: Team, running: Team, has_all: bool, requested: bool) -> str:
+    """Whether a refit's model is "better" than the running one, "close" to it or "worse".
 
-    The running model has learned these very stretches, so the comparison favours it.
+    If it has learned from all the same data, it is taken unless it simulates them far worse.
+    Otherwise its held-out error has to match the running model's on stretches that one has seen.
     """
-    errors = FreeRun(outcome.sample, [each.mean for each in running.reference.posteriors]).rms
-    errors /= outcome.sample.scaling[1, : len(errors)]
-    pairs = zip(outcome.choices, errors, strict=True)
-    ratios = np.array(
-        [choice.validation_rmse / error if choice else 1.0 for choice, error in pairs]
-    )
-    mean = np.exp(np.log(ratios).mean())
-    if mean < _CLEARLY_BETTER and ratios.max() <= 1.0:
+    sample = outcome.sample.reaching(max(outcome.sample.reach, running.reference.memory))
+    if has_all and (requested or sample.scored.sum() < _FEWEST_ROWS):
         return "better"
-    return "close" if mean < _HOPELESS else "worse"
+    if has_all:
+        sample = sample.most_telling(8192)
+        ratios = _free_run_errors(new, sample) / _free_run_errors(running, sample)
+        noisier = (_noise(running.reference) > _CONFLICT**2 * _noise(new.reference)).any()
+        return "worse" if ratios.max() > _SETBACK and _geometric_mean(ratios) > 1 and not noisier else "better"
+    errors = _free_run_errors(running, sample)
+    held_out = [choice and choice.validation_rmse for choice in outcome.choices]
+    ratios = np.array([new or old for new, old in zip(held_out, errors, strict=True)]) / errors
+    if _geometric_mean(ratios) < _CLEARLY_BETTER and ratios.max() <= 1.0:
+        return "better"
+    return "close" if _geometric_mean(ratios) < _HOPELESS else "worse"
+
+
+def _geometric_mean(values: Floats) -> float:
+    return float(np.exp(np.log(values).mean()))
+
+
+def _free_run_errors(team: Team, sample: Sample) -> Floats:
+    means = [each.mean for each in team.reference.posteriors]
+    return FreeRun(sample, means).rms / sample.scaling[1, : len(means)]
+
+
+def _predictor(outcome: Outcome, running: Predictor) -> Predictor:
+    pairs = zip(outcome.learners, running.posteriors, strict=True)
+    return Predictor([new.posterior() if new else old for new, old in pairs])
 
 
 def _noise(predictor: Predictor) -> Floats:
     """What the residuals showed, in the outputs' own units."""
-    return np.array(
-        [each.residual_noise * each.structure.scale**2 for each in predictor.posteriors]
-    )
+    return np.array([p.residual_noise * p.structure.scale**2 for p in predictor.posteriors])
 
 
 def _one_step_variance(predictor: Predictor, sample: Sample) -> Floats:
