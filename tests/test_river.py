@@ -109,6 +109,7 @@ def test_a_pickle_goes_on_like_the_original(kind):
 def test_the_distribution_has_the_models_std_and_covers():
     model, inside = NARXRegressor(), []
     assert model.predict_dist_one({"u": 1.0}).sigma > 1e99
+    model.learn_one({"u": 0.0}, 5.0)
     for x, y in samples(2000):
         belief, y = model.predict_dist_one(x), 1000 * y + 5
         assert (belief.mu, belief.sigma) == pytest.approx(model.predict_one(x, return_std=True))

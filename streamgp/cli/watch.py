@@ -83,8 +83,9 @@ def run(arguments: argparse.Namespace) -> None:
         inputs = arguments.inputs or model.input_names
         feed = Feed(lines, inputs, outputs, arguments.time, hints, on_error)
         if not model.n_samples:
-            names = {"input_names": feed.input_names, "output_names": feed.output_names}
-            model = Identifier(**options, **names)
+            model = Identifier(
+                input_names=feed.input_names, output_names=feed.output_names, **options
+            )
         if arguments.freeze is not None:
             model.freeze(arguments.freeze)
         _watch(model, feed, replayed, arguments)
@@ -151,7 +152,7 @@ def _results(model: Identifier, u: list[float], y: list[float]) -> Results:
         mean = std = nan
     if isinstance(mean, float):
         return [(value, mean, std, abs(value - mean) / std) for value in y]
-    parts = zip(y, mean.tolist(), std.tolist(), strict=True)
+    parts = zip(y, *np.array([mean, std]).tolist(), strict=True)
     return [(value, m, s, abs(value - m) / s) for value, m, s in parts]
 
 
