@@ -93,6 +93,7 @@ class Structure:
         heads, channel, delay = self._linear_channels
         values = tap_values(record, heads, self.scaling, len(record) - len(phi), 0.0)
         if self.base:
+            record = record[max(len(record) - len(phi) - self.memory, 0) :]
             first = max(len(record) - len(phi), self.memory)
             values[0, first - len(record) + len(phi) :] -= self.base_values(np.nan_to_num(record), first)
         window, lag = np.divmod(np.arange(phi.shape[1] * self.depth), self.depth)

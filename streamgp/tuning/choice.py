@@ -17,7 +17,10 @@ from streamgp.tuning.validation import Folds, cross_validate
 import os
 _FREE_RUN_WEIGHT = 0.7
 _MARGIN = 0.01  # by which a nonlinear, a refined or a coupled model has to win
+_UNSTABLE = float(os.environ.get("UNS", 0.1))
 _UNSURE = 0.01  # a doubt above this makes averaging worth its cost
+_ALIKE = 0.003  # a doubt below this means that two candidates are the same
+NEAR = float(os.environ.get("NEAR", 3))
 _MOST_AVERAGED = int(os.environ.get("AVG", 6))
 _FEWEST_ROWS_TO_VALIDATE = 30
 
@@ -36,7 +39,8 @@ class Finalist:
         folds, squares = Folds(fit, sample, rating.trusts), np.array([rating.free_run**2])
         if fit.rows >= _FEWEST_ROWS_TO_VALIDATE:
             squares = cross_validate(sample, [folds.held_out])[:, 0]
-        return cls([folds], rating.one_step, _charge(fit, rating), squares)
+        charge = _charge(fit, rating) + _UNSTABLE * _runs_away(folds.held_out[-1])
+        return cls([folds], rating.one_step, charge, squares)
 
     @classmethod
     def averaging(cls, finalists: list["Finalist"], sample: Sample) -> "Finalist":
@@ -79,7 +83,18 @@ def _score(fit: Fit, one_step: float, error: float) -> float:
 
 def _charge(fit: Fit, rating: Rating) -> float:
     tuned = np.count_nonzero(fit.design.directions) / fit.rows  # on every fold
+    tuned *= 1 + float(os.environ.get("TUN", 0.1)) * rating.persistence
     return float(tuned + _MARGIN * (bool(fit.design.window) + len(rating.trusts)))
+
+
+def _runs_away(mean: MeanFunction) -> bool:
+    """Whether only the nonlinearity holds a model stable. Far from the data, that fades to zero."""
+    own = mean.reads[:, 0] == mean.output
+    if not mean.centres.size or not own.any():
+        return False
+    polynomial = np.append(1.0, np.zeros(mean.reads[own, 1].max()))
+    polynomial[mean.reads[own, 1]] = -mean.linear[own]
+    return bool(np.abs(np.roots(polynomial)).max(initial=0.0) > 1.001)
 
 
 def promise(line: Climb) -> float:
@@ -96,21 +111,27 @@ def best_of(
     A linear model wins whenever it is within the doubt. Lines that cannot beat `bar` are skipped.
     """
     finalists: list[Finalist] = []
+    # Scores this close may be luck, given how few independent errors the sample holds.
+    luck = min(float(os.environ.get("LUCK", 10)) * np.median([c.rating.persistence for c in lines] or 0) / len(sample), 0.5)
     for line in sorted(lines, key=promise):
-        slack = 0.1 if averaging or not line.fit.design.window else 0.0
+        slack = luck * averaging + 0.05 * (not line.fit.design.window)
         if promise(line) < min([bar, *(each.score + slack for each in finalists)]):
             finalists.append(Finalist.of(line.fit, line.rating, sample))
     if not finalists:
         return None
     finalists.sort(key=lambda each: each.score)
     best = finalists[0]
-    close = [each for each in finalists if each.score <= best.score + 3 * each.doubt(best) + 0.05]
-    close = close[:_MOST_AVERAGED]
+    close = [best]
+    for each in finalists[1:] if averaging else ():
+        new = all(each.doubt(other) > _ALIKE for other in close)
+        if new and each.score <= best.score + luck + NEAR * each.doubt(best) and len(close) < _MOST_AVERAGED:
+            close.append(each)
     shown = list(finalists)
-    if averaging and max(each.doubt(best) for each in close) > _UNSURE:
+    if max(each.doubt(best) for each in close) > _UNSURE:
         blend = Finalist.averaging(close, sample)
         shown.append(blend)
-        if blend.score <= best.score + blend.doubt(best):
+        # The best single score is flattered by having been picked.
+        if blend.score <= best.score + 2 * blend.doubt(best):
             best = blend
     if os.environ.get("DBG") and len(sample) > int(os.environ.get("DBGN", 600)):
         from streamgp.tuning.space import lags_of
@@ -118,7 +139,7 @@ def best_of(
             d = f.fit.design; S = f.fit.structure.scale
             print("  fin", len(f.members), {s:(v[0],v[-1]) for s,v in lags_of(d.linear).items()},{s:(v[0],v[-1]) for s,v in lags_of(d.window).items()},'H',d.depth,d.widths.round(2),'D',f.fit.n_features, f.members[0].trusts, "1s %.3f cv %.4g score %.3f doubt %.3f"%(f.one_step, f.error*S, f.score, f.doubt(finalists[0])), TEST[0](f.learner()) if TEST else "")
     linear = [each for each in finalists if not each.fit.design.window][:1]
-    doubt = 0.0 if len(best.members) > 1 else 1.0
+    doubt = -1.0 if len(best.members) > 1 else 1.0
     return next((each for each in linear if each.score <= best.score + doubt * each.doubt(best)), best)
 
 TEST = []

@@ -1,6 +1,6 @@
 """Local search from one fit: take every move that lowers the cost, while the work lasts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from streamgp.compiled import Floats
 from streamgp.tuning.design import Design
 from streamgp.tuning.directions import improve
 from streamgp.tuning.fitting import Fit, Fitter
-from streamgp.tuning.moves import LINEAR_MOVES, MOVES, Context, Move, same
+from streamgp.tuning.moves import LINEAR_MOVES, MOVES, WIDTH_MOVES, Context, Move, same
 from streamgp.tuning.rating import Rating, one_step_cost
 
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
@@ -37,7 +37,7 @@ class Climb:
     ) -> "Climb":
         """Start from a fit, after `steps` steps on its directions, adding `hope` to the hopes."""
         fit = improve(context.fitter, fit, steps, 2 * _TOLERANCE)
-        fresh = hope * _shares(fit)
+        fresh = hope * _shares(context, fit)
         if hopes is not None and len(hopes) == len(fresh):
             fresh += hopes
         return cls(context, fit, fresh, context.rate(context.fitter, fit))
@@ -57,20 +57,26 @@ class Climb:
             self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
 
     def encourage(self, gain: float) -> None:
-        self.hopes += gain * _shares(self.fit)
+        self.hopes += gain * _shares(self.context, self.fit)
 
     def advance(self, until: float) -> None:
         """Climb until no move helps, or the fitter's work reaches `until`."""
         while self.hope and self.context.fitter.work < until:
             self.step()
 
-    def step(self) -> None:
-        """Try the most hopeful move."""
+    def step(self) -> "Climb | None":
+        """Try the most hopeful move. If it adds a direction, the line without it is returned.
+
+        A second direction can stand in for lags that the first still lacks, and it slows every
+        later move, so the plainer model stays in the search.
+        """
         index, before = int(self.hopes.argmax()), self.context.fitter.work
-        gain = min(self._try(_moves(self.fit)[index]), 1.0)
+        plainer = replace(self, hopes=np.where(np.arange(len(self.hopes)) == index, 0.0, self.hopes))
+        gain = min(self._try(_moves(self.context, self.fit)[index]), 1.0)
         self.encourage(gain)
         self.hopes[index] = gain
         self.spent += self.context.fitter.work - before
+        return plainer if len(self.fit.design.widths) > len(plainer.fit.design.widths) else None
 
     def _try(self, move: Move) -> float:
         """Take the first of a move's designs that lowers the cost. Returns the gain."""
@@ -94,12 +100,14 @@ class Climb:
         return 0.0
 
 
-def _moves(fit: Fit) -> tuple[Move, ...]:
+def _moves(context: Context, fit: Fit) -> tuple[Move, ...]:
+    if context.widths_only:
+        return WIDTH_MOVES
     return MOVES if fit.design.window else LINEAR_MOVES
 
 
-def _shares(fit: Fit) -> Floats:
-    return np.array([move.share for move in _moves(fit)])
+def _shares(context: Context, fit: Fit) -> Floats:
+    return np.array([move.share for move in _moves(context, fit)])
 
 
 def _size(design: Design) -> tuple[int, int, int]:

@@ -83,7 +83,7 @@ class Fitter:
         used = complete_rows(sample.record, structure.reads) & sample.scored
         used &= structure.unsaturated(sample.record)
         rows = int(np.count_nonzero(used))
-        if rows < 1 + 4 * len(design.window):
+        if rows < max(1 + 4 * len(design.window), 3 * (len(design.linear) - 4)):
             return None
         directions, points = design.directions, np.zeros((len(used), 0))
         active, threshold = ActiveSet.empty(0, 0), 1.0

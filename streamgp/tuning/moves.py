@@ -8,6 +8,7 @@ import numpy as np
 
 from streamgp.linalg.cholesky import inverse_diagonal
 from streamgp.records.taps import CONSTANT, Tap
+from streamgp.sparse.mean import slopes
 from streamgp.tuning.design import NONLINEAR, Design
 from streamgp.tuning.fitting import Fit, Fitter
 from streamgp.tuning.proposals import propose
@@ -33,6 +34,7 @@ class Context:
     rate: Callable[[Fitter, Fit], Rating] = as_fitted
 
     feedback_in_window: bool = True
+    widths_only: bool = False
 
     def pool(self, design: Design) -> set[Tap]:
         """Taps from which a new direction may be made."""
@@ -192,14 +194,17 @@ def new_direction(context: Context, fit: Fit) -> Iterator[Design]:
 
 
 def fewer_directions(context: Context, fit: Fit) -> Iterator[Design]:
+    """Leave out the combination of directions along which the nonlinearity changes least."""
     design = fit.design
     if len(design.widths) > 1:
-        kept = np.arange(len(design.widths)) != design.widths.argmax()
-        fewer = replace(design, directions=design.directions[kept], widths=design.widths[kept])
-        needed = fewer.directions.any(axis=0)
-        yield fewer.with_window(
-            {tap for tap, keep in zip(design.window, needed, strict=True) if keep}
-        )
+        rows = np.flatnonzero(fit.used)[:: 1 + fit.rows // 1024]
+        slope = slopes(fit.points[rows], fit.active.centres, fit.posterior.mean.heights)
+        bends = (slope - slope.mean(axis=1, keepdims=True)).reshape(len(slope), -1)
+        spread = np.linalg.cholesky(np.cov(fit.points[rows].T) + 1e-9 * np.eye(len(slope)))
+        axes = np.linalg.eigh(spread.T @ bends @ bends.T @ spread)[1][:, :0:-1]
+        axes *= np.where(axes[0] < 0, -1.0, 1.0)
+        directions = np.linalg.solve(spread.T, axes).T @ fit.structure.projection
+        yield replace(design, directions=directions, widths=np.sort(design.widths)[:-1])
 
 
 LINEAR_MOVES = (
@@ -208,6 +213,7 @@ LINEAR_MOVES = (
     Move(longer_linear, 0.2),
     Move(fewer_lags, 0.1),
 )
+WIDTH_MOVES = (Move(other_widths, 0.3, 2),)
 MOVES = (
     Move(same, 0.7, 0, 3),
     Move(longer_window, 0.5, 1, 3),

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from streamgp.records.taps import Tap
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.design import Design
 from streamgp.tuning.moves import FIRST_WIDTH
 from streamgp.tuning.rating import as_refined
-from streamgp.tuning.search import share_work
+from streamgp.tuning.search import distinct, share_work, special_spaces
 from streamgp.tuning.space import Space, lags_of
 
 _WORTHWHILE = 1.5  # free-run over one-step error
@@ -24,43 +25,44 @@ _FINALISTS = 3
 
 
 def polish(lines: list[Climb], allowance: float) -> list[Climb]:
-    """Refined lines that start from the given ones and from lean versions of them."""
+    """Refined lines that start from lean versions of the given ones."""
     lines = sorted((line for line in lines if line.fit.feeds_back), key=lambda line: line.cost)
     if not lines or lines[0].fit.rows < 100:
         return []
     best, fitter = lines[0], lines[0].context.fitter
-    if best.rating.free_run < max(_WORTHWHILE * np.sqrt(best.fit.evidence.level), 2e-3):
+    if best.rating.free_run < max(_WORTHWHILE * np.sqrt(best.fit.evidence.level), 1e-4):
         return []
     fitter = replace(fitter, budget=min(fitter.budget, _LEAN_FEATURES), work=0.0, costs={})
-    refined = []
-    for line, design in _starts(lines):
-        if fitter.work < 0.7 * allowance and (design or line.fit.n_features <= _LEAN_FEATURES):
-            fit = fitter.fit(design, rounds=3) if design else line.fit
-            if fit is not None:
-                refined.append(Climb.start(replace(line.context, rate=as_refined, fitter=fitter), fit, 0.2))
+    refined: list[Climb] = []
+    for space, design in _starts(lines):
+        if fitter.work < 0.7 * allowance and (fit := fitter.fit(design, rounds=3)) is not None:
+            context = replace(best.context, fitter=fitter, space=space, rate=as_refined, widths_only=True)
+            refined.append(Climb.start(context, fit, 0.2))
     refined = [line for line in refined if line.rating.free_run < 1.5 * best.rating.free_run]
     share_work(refined, fitter, allowance - fitter.work)
-    return sorted(refined, key=lambda line: line.cost)[:_FINALISTS]
+    return distinct(refined)[:_FINALISTS]
 
 
-def _starts(lines: list[Climb]) -> Iterator[tuple[Climb, Design | None]]:
-    """Lines as they are (None), and lean designs in their spaces; the most promising first."""
-    linear = [line for line in lines if not line.fit.design.window]
-    yield lines[0], None
-    for line in linear[:2]:
-        space = line.context.space
-        lean = _lean(space, line.fit.design)
-        yield line, lean
+def _starts(lines: list[Climb]) -> Iterator[tuple[Space, Design]]:
+    """Lean designs: linear, and nonlinear in the last output, its change, or a line's own z."""
+    main, linear = lines[0].context.space, {tap for line in lines for tap in line.fit.design.linear}
+    spaces = [replace(main, integrator=False)] if main.may_integrate else [main]
+    spaces += [space for space in special_spaces(spaces[0]) if space.integrator]
+    for space in spaces:
+        lean = _lean(space, linear, lines[0].fit.design.noise)
+        yield space, lean
         for tap in sorted(space.leading([space.output], 1 + space.integrator)):
             for width in (FIRST_WIDTH, _SHARP_WIDTH):
-                yield line, lean.with_direction({tap: 1.0}, width)
-    for line in [line for line in lines if line.fit.design.window][:3]:
-        design = line.fit.design
-        yield line, replace(design, linear=_lean(line.context.space, design).linear, depth=1)
-    for line in lines[1:4]:
-        yield line, None
+                yield space, lean.with_direction({tap: 1.0}, width)
+    for line in [line for line in lines if len(line.fit.design.widths) < 2][:4]:
+        design, space = line.fit.design, line.context.space
+        if line.fit.n_features <= _LEAN_FEATURES:
+            yield space, design
+        elif design.window:
+            yield space, replace(design, linear=_lean(space, {*design.linear}, 0.0).linear, depth=1)
 
 
-def _lean(space: Space, design: Design) -> Design:
-    heads = [space.taps(s, lags[:_LEAN_LAGS]) for s, lags in lags_of(design.linear).items()]
-    return replace(space.linear(set().union(*heads)), noise=design.noise, priors=design.priors)
+def _lean(space: Space, taps: set[Tap], noise: float) -> Design:
+    """A linear design on the first few lags of each signal among the taps."""
+    heads = [space.taps(s, range(lags[0], lags[0] + _LEAN_LAGS)) for s, lags in lags_of(taps).items()]
+    return replace(space.linear(space.leading([space.output], _LEAN_LAGS).union(*heads)), noise=noise)

@@ -18,6 +18,7 @@ class Rating(NamedTuple):
     cost: float
     one_step: float  # the one-step part of the cost, charges included
     free_run: float  # RMS error along the sample, standardised
+    persistence: float  # of those errors
     trusts: tuple[float, ...] = ()  # how far the weights were refined
 
 
@@ -28,25 +29,28 @@ def one_step_cost(fitter: Fitter, fit: Fit) -> float:
     free = np.count_nonzero(design.directions) + 0.5 * len(found.prior.amplitude)
     charge = occam + 0.4 * np.log(fit.rows) * free + 0.3 * len(design.linear)
     # The model will learn from more rows than it is tuned on, and can afford more detail.
-    charge = max(charge * fitter.share + 0.5 * free * (1 - fitter.share), 0.0)
+    share = min(max(fitter.share, 3 * fit.n_features / fit.rows), 1.0)
+    charge = max(charge * share + 0.5 * free * (1 - share), 0.0)
     # J takes the residuals as independent. With no output lags they may be far from it.
     repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
     # Features cost time, and a long memory makes every run slow to settle from its start.
     size = 0.003 * np.log2(fit.n_features) + 0.006 * np.log2(max(design.memory, 16) / 16)
     # Of two kernels that fit alike, the wider one extrapolates better.
-    size += 1e-4 * len(design.linear) - 0.005 * np.log2(design.widths / 12).sum()
+    size += 0.03 * max(len(design.widths) - 1, 0) + 1e-4 * len(design.linear) - float(os.environ.get("WB", 0.02)) * np.log2(design.widths / 12).sum()
     return float(0.5 * np.log(found.level) + charge * repeats / fit.rows + size)
 
 
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
     """Mostly the one-step cost, and partly the free run of the same weights."""
     one_step = free_run = float(np.sqrt(fit.evidence.level))
+    repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
     if fit.feeds_back:
         errors = FreeRun(fitter.sample, [fit.posterior.mean]).errors[fit.used & fitter.sample.free]
+        repeats = persistence(errors[:, 0])
         free_run = max(float(np.sqrt(np.sum(errors**2) / max(len(errors), 1))), one_step)
         fitter.work += _run_work(fitter, fit)
     cost = one_step_cost(fitter, fit)
-    return Rating(cost + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run)
+    return Rating(cost + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run, repeats)
 
 
 def as_refined(fitter: Fitter, fit: Fit) -> Rating:
@@ -57,9 +61,10 @@ def as_refined(fitter: Fitter, fit: Fit) -> Rating:
         refinement.loosen(trust)
         error = max(float(refinement.run.rms[0]), float(np.sqrt(fit.evidence.level)))
         freedom = refinement.freedom + 0.25 * (fit.evidence.factor.shape[0] ** 0.5 + np.count_nonzero(fit.design.directions))
-        charge = float(os.environ.get("AIC", 1.0)) * freedom * persistence(refinement.run.errors[:, 0]) / fit.rows
+        repeats = persistence(refinement.run.errors[:, 0])
+        charge = float(os.environ.get("AIC", 1.0)) * freedom * repeats / fit.rows
         cost = _REFINED_WEIGHT * (np.log(error) + charge) + (1 - _REFINED_WEIGHT) * one_step
-        ratings.append(Rating(float(cost) + 0.01 * count, one_step, error, TRUSTS[:count]))
+        ratings.append(Rating(float(cost) + 0.01 * count, one_step, error, repeats, TRUSTS[:count]))
     linearisation = work.sensitivity(len(fitter.sample), fit.n_features)
     fitter.work += refinement.runs * _run_work(fitter, fit) + refinement.linearisations * linearisation
     return min(ratings)

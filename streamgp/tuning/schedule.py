@@ -39,6 +39,6 @@ class Schedule:
         """The work grows with the data, for as long as a new model can learn from all of them."""
         count = now - self.origin
         allowance = _WORK_RATE * np.sqrt(min(count, 32768)) if has_all else _UPKEEP
-        expected = min(4 * count, 1 / max(1 - options.forgetting, 1e-12))
+        expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
         stuck = any(not lines or lines[0].hopes.max() < 0.01 for lines in leads)
         return Effort(allowance, expected, count <= 256 or (stuck and count <= _YOUNG), self.refining)

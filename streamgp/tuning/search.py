@@ -10,7 +10,7 @@ from streamgp.tuning import work
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.design import NONLINEAR, Design
 from streamgp.tuning.fitting import Fit, Fitter
-from streamgp.tuning.moves import FIRST_WIDTH, Context
+from streamgp.tuning.moves import FIRST_WIDTH, Context, fewer_directions
 from streamgp.tuning.proposals import propose
 from streamgp.tuning.space import Space, lags_of
 from streamgp.tuning.steering import relevant_lags
@@ -21,6 +21,7 @@ _NEW_DATA = 0.02  # the hope that a new sample gives an old line
 _OPTIMISM = 5.0  # a line is followed while it lags the best by less than this many of its hopes
 _SAME = 0.003  # lines whose costs are this close have found the same model
 _OUTCLASSED = 0.3
+_GROWING = 0.03  # a hope
 _BROAD = 0.15
 
 
@@ -55,8 +56,9 @@ def search(context: Context, leads: list[Lead], allowance: float, fresh: bool, b
     If `broad`, lines a little behind are followed too, since their models may be averaged.
     """
     fitter = context.fitter
-    spaces = [context.space, *_special_spaces(context.space)]
+    spaces = [context.space, *special_spaces(context.space)]
     lines = [line for lead in leads if (line := _resume(context, spaces, lead))]
+    lines += _plainer(lines)
     fresh = fresh or not any(line.fit.design.window for line in lines)
     linear: list[Climb] = []
     for space in spaces:
@@ -74,8 +76,9 @@ def search(context: Context, leads: list[Lead], allowance: float, fresh: bool, b
             hopeful = line is linear[0] or line.rating.free_run < 1.5 * best_run
             if hopeful and line.fit.rows >= _FEWEST_ROWS_FOR_NONLINEAR:
                 lines += _openings(line, line is linear[0], fitter.work + 0.12 * allowance)
-    share_work(linear + lines, fitter, 0.8 * allowance, _BROAD * broad)
-    return sorted(linear + lines, key=_cost)
+    lines += linear
+    share_work(lines, fitter, 0.8 * allowance, _BROAD * broad)
+    return sorted(lines, key=_cost)
 
 
 def share_work(lines: list[Climb], fitter: Fitter, allowance: float, slack: float = 0.0) -> None:
@@ -89,7 +92,8 @@ def share_work(lines: list[Climb], fitter: Fitter, allowance: float, slack: floa
         line = min(hopeful, key=lambda c: (c.spent + 0.02 * allowance) * 2.0 ** _rank(c, hopeful))
         import os
         if os.environ.get("DBG") == "2": print("  line", lines.index(line), family(line), [(round(_cost(c),3), round(c.hope,3)) for c in ranked], len(fitter.sample), end="")
-        line.step()
+        if (plainer := line.step()) is not None:
+            lines.append(plainer)
 
 
 def leads_of(lines: list[Climb]) -> list[Lead]:
@@ -107,7 +111,7 @@ def family(line: Climb) -> tuple[bool, ...]:
     """Models that a local search hardly moves between."""
     design, space = line.fit.design, line.context.space
     fed_back = any(tap[0] < space.outputs for tap in design.window)
-    return bool(design.window), fed_back, space.output in space.lags, space.integrator
+    return bool(design.window), len(design.widths) > 1, fed_back, space.output in space.lags, space.integrator
 
 
 def distinct(lines: list[Climb]) -> list[Climb]:
@@ -129,7 +133,7 @@ def _cost(line: Climb) -> float:
     return line.cost
 
 
-def _special_spaces(space: Space) -> list[Space]:
+def special_spaces(space: Space) -> list[Space]:
     """Narrower families that a local search would not find its way into."""
     spaces = []
     if space.differenced and not space.integrator and space.may_integrate:
@@ -145,9 +149,22 @@ def _resume(context: Context, spaces: list[Space], lead: Lead) -> Climb | None:
     fit = design and context.fitter.fit(design)
     if fit is None:
         return None
-    line = Climb.start(_context_for(replace(context, space=space), fit), fit, _NEW_DATA, 0, lead.hopes)
+    hope = _NEW_DATA + 30 / fit.rows
+    line = Climb.start(_context_for(replace(context, space=space), fit), fit, hope, 0, lead.hopes)
     line.resumed_at = line.cost
     return line
+
+
+def _plainer(lines: list[Climb]) -> list[Climb]:
+    """The best line with one direction less, if no line is like that and it is still growing."""
+    best = min(lines, key=_cost, default=None)
+    if best is None or best.hope < _GROWING:
+        return []
+    rank = len(best.fit.design.widths) - 1
+    if any(len(c.fit.design.widths) == rank and c.cost < best.cost + _OUTCLASSED for c in lines):
+        return []
+    fits = (best.context.fitter.fit(design, 2) for design in fewer_directions(best.context, best.fit))
+    return [Climb.start(best.context, fit, 0.3, 3) for fit in fits if fit is not None]
 
 
 def _context_for(context: Context, fit: Fit) -> Context:
