@@ -193,6 +193,19 @@ def test_a_bad_row_stops_the_watch_or_becomes_a_gap(watch, bad):
     assert "warning" in message and rows == watch([*LINES[:50], ",\n", *LINES[51:80]], *COLUMNS)[0]
 
 
+def test_a_blank_line_in_a_single_column_is_one_warning(watch):
+    rows, message = watch(
+        ["1\n", "\n", "2\n", "3\n", "4\n"], "-y", "y", "--keep-going", header="y\n"
+    )
+    assert message.count("warning") == 1 and rows[-1]["measured y"] == "4.0"
+
+
+def test_scores_wait_for_enough_measurements_however_slow(watch):
+    lines = [line if k % 10 == 0 else f"{U[k]},\n" for k, line in enumerate(LINES)]
+    scores = column(watch(lines, *COLUMNS)[0], "score y")
+    assert np.isnan(scores[:160]).all() and np.isfinite(scores[600::10]).all()
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -41,7 +41,7 @@ class Feed(RecordReader):
         hints: Hints,
         on_error: Callable[[ValueError], None],
     ) -> None:
-        self._lines, self._on_error = iter(lines), on_error
+        self._lines, self._hints, self._on_error = iter(lines), hints, on_error
         self._head: list[str] = []
         # A title with a number in it looks like data, until the columns cannot be found in it.
         for attempts_left in reversed(range(_FIRST_ROWS)):
@@ -49,8 +49,8 @@ class Feed(RecordReader):
             try:
                 super().__init__(self._head, inputs, outputs, time=time, hints=hints)
                 self._layout = detect_layout(self._head, hints.separator)
-                self._parser = self._new_parser(hints)
-                self._new_parser(hints).parse_line(self._head[-1], len(self._head))
+                self._parser = self._new_parser()
+                self._new_parser().parse_line(self._head[-1], len(self._head))
                 break
             except ValueError:
                 if not more or not attempts_left:
@@ -74,9 +74,9 @@ class Feed(RecordReader):
                 text = "" if isnan(time) else split(line, self._layout.separator)[self._time]
                 yield Arrival(values, text, self._missing_before(time, row))
 
-    def _new_parser(self, hints: Hints) -> RowParser:
+    def _new_parser(self) -> RowParser:
         self._wanted = self._columns + ([] if self._time is None else [self._time])
-        return RowParser(self._layout, self._wanted, self._time, hints)
+        return RowParser(self._layout, self._wanted, self._time, self._hints)
 
     def _parsed(self) -> Iterator[tuple[list[float], str]]:
         for number, line in enumerate(chain(self._head, self._lines), 1):
@@ -93,6 +93,8 @@ class Feed(RecordReader):
             except ValueError as error:
                 self._on_error(error)
                 values = [nan] * len(self._wanted)
+                if self._layout.width == 1:  # the parser would keep pointing to a blank line
+                    self._parser = self._new_parser()
             if values:
                 yield values, line
 

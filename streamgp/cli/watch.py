@@ -21,7 +21,7 @@ from streamgp.identifier import Identifier, load
 from streamgp.records.files import Hints
 from streamgp.records.text import open_text
 
-_WARMUP = 16  # samples before a new model's error bars mean much
+_WARMUP = 16  # learned samples before a new model's error bars mean much
 _JOINS = 4.0  # a first row with a higher score does not continue the saved record
 _PARTS = ("measured", "predicted", "std", "score")
 Results = list[tuple[float, float, float, float]]  # the parts, for each output
@@ -114,7 +114,7 @@ def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Nam
     outputs = [len(inputs) + i for i in _model_order(feed.output_names, model.output_names, "-y")]
     writer = _Writer(model.output_names, feed.has_time, arguments.json)
     checkpoints = Checkpoints(model, arguments.checkpoint, arguments.every)
-    scored_from, may_not_join = _WARMUP, model.n_samples > 0 and not replayed
+    young, scored_from, may_not_join = True, 0, model.n_samples > 0 and not replayed
     with checkpoints.running():
         for values, time, missing in _unseen(feed, arguments.rows, replayed):
             check_sample_time(feed, model.options.sample_time, "the model")
@@ -128,8 +128,9 @@ def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Nam
                     if any(score > _JOINS for *_, score in results):
                         print("These rows start a new record.", file=sys.stderr)
                         model.new_record()
-                        scored_from = max(scored_from, sample + model.predictor().memory)
-                if sample < scored_from:
+                        scored_from = sample + model.predictor().memory
+                young = young and sample - model.n_skipped < _WARMUP
+                if young or sample < scored_from:
                     results = [(measured, mean, std, nan) for measured, mean, std, _ in results]
                 writer.write(sample, time, results)
                 model.learn_one(u, y)
