@@ -5,19 +5,56 @@ import json
 import sys
 from pathlib import Path
 
-from streamgp.benchmarks import offline
+from streamgp.benchmarks import offline, suite
 from streamgp.benchmarks.offline_report import draw_figures, format_tables
+from streamgp.benchmarks.records import BENCHMARKS
 from streamgp.records.files import RecordReader
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     protocols = parser.add_subparsers(required=True, metavar="PROTOCOL")
+    summary = "free-run errors on public records, beside an ARX model and published results"
+    _add_suite_arguments(protocols.add_parser("suite", help=summary, description=summary))
     summary = "the exact GP with the mixture kernel on the Wiener-Hammerstein record"
     _add_offline_arguments(protocols.add_parser("offline", help=summary, description=summary))
 
 
 def run(arguments: argparse.Namespace) -> None:
     arguments.protocol(arguments)
+
+
+def _add_suite_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(protocol=_run_suite)
+    parser.add_argument(
+        "--data", required=True, type=Path, metavar="DIR", help="the folder that holds the records"
+    )
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        type=str.lower,
+        choices=BENCHMARKS,
+        default=BENCHMARKS,
+        metavar="RECORD",
+        help=f"some of: {', '.join(BENCHMARKS)}",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+
+
+def _run_suite(arguments: argparse.Namespace) -> None:
+    folder, scores, skipped = arguments.data, [], {}
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is not a folder")
+    for benchmark in (each for key, each in BENCHMARKS.items() if key in arguments.only):
+        if missing := benchmark.missing(folder):
+            skipped[benchmark.title] = missing
+            print(f"Skipping {benchmark.title}: no {' or '.join(missing)}", file=sys.stderr)
+        else:
+            print(f"Learning {benchmark.title}", file=sys.stderr)
+            scores += suite.score_benchmark(benchmark, folder)
+    if not scores:
+        raise ValueError(f"{folder} holds none of these records")
+    summary = suite.summarise(scores) | {"skipped": skipped}
+    print(json.dumps(summary, indent=2) if arguments.json else suite.format_tables(scores))
 
 
 def _add_offline_arguments(parser: argparse.ArgumentParser) -> None:
