@@ -1,0 +1,78 @@
+"""A bounded sample of a record's stretches, which can be gathered piece by piece."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.tuning.stretches import CAPACITY, QUIET, STRETCH, Stretch, spread_of
+
+SAMPLE_ROWS = (CAPACITY - 1) * STRETCH
+_EXTREME_SHARE = 1 / 3
+_NEIGHBOURS = 2  # stretches that draw one lot, so that a slow plant gets longer runs
+
+
+@dataclass(eq=False)
+class Excerpt:
+    """Some of the stretches of `length` consecutive samples, with starts counted from the first."""
+
+    length: int = 0
+    stretches: list[Stretch] = field(default_factory=list)
+
+    @property
+    def complete(self) -> bool:
+        return _rows(self.stretches) == self.length
+
+    def add(self, values: Floats, start: int, seed: Sequence[int]) -> None:
+        """Append the stretch that begins at sample `start` of the record that `seed` stands for."""
+        lot = np.random.default_rng([*seed, start // (_NEIGHBOURS * STRETCH)]).random()
+        breaks = [] if start else [self.length]
+        self.stretches.append(Stretch(self.length, values, breaks, lot, spread_of(values)))
+        self.length += len(values)
+        if _rows(self.stretches) > 4 * SAMPLE_ROWS:
+            self.stretches = _most_telling(self.stretches)
+
+    @classmethod
+    def joined(cls, excerpts: Sequence["Excerpt"]) -> "Excerpt":
+        """The excerpts one after the other, cut down to about SAMPLE_ROWS."""
+        length, stretches = 0, []
+        for excerpt in excerpts:
+            stretches += [
+                replace(each, start=length + each.start, breaks=[length + t for t in each.breaks])
+                for each in excerpt.stretches
+            ]
+            length += excerpt.length
+        return cls(length, _most_telling(stretches))
+
+
+def _rows(stretches: Sequence[Stretch]) -> int:
+    return sum(len(each.values) for each in stretches)
+
+
+def _most_telling(stretches: list[Stretch]) -> list[Stretch]:
+    """The stretches in which signals go highest and lowest, then others by lot, quiet ones last.
+
+    The active set is chosen on the sample, so the sample has to hold the rare large swings.
+    """
+    if _rows(stretches) <= SAMPLE_ROWS:
+        return stretches
+    lengths = np.array([len(each.values) for each in stretches])
+    spreads = np.array([each.spread for each in stretches])
+    quiet = (spreads <= QUIET * np.sort(spreads, axis=0)[-min(3, len(spreads))]).all(axis=1)
+    lots = np.array([each.lot for each in stretches]) + quiet
+    reaches = np.array([_reach(each.values) for each in stretches])
+    ranks = np.argsort(-reaches, axis=0, kind="stable").argsort(axis=0)
+    ranks[reaches == reaches.min(axis=0)] = len(stretches)  # a constant signal has no extremes
+    extreme = np.lexsort((lots, ranks.min(axis=1)))
+    lots[extreme[np.cumsum(lengths[extreme]) <= _EXTREME_SHARE * SAMPLE_ROWS]] = -1.0
+    order = np.argsort(lots, kind="stable")
+    chosen = order[np.cumsum(lengths[order]) <= SAMPLE_ROWS]
+    return [stretches[index] for index in np.sort(chosen)]
+
+
+def _reach(values: Floats) -> Floats:
+    """(2 S,): each signal's second highest value, and its negative's; the first may be wild."""
+    both = np.fmax(np.concatenate([values.T, -values.T]), -np.inf)
+    second = max(len(values) - 2, 0)
+    return np.partition(both, second, axis=1)[:, second]

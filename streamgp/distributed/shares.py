@@ -1,0 +1,136 @@
+"""What a part of the data teaches, in a form that adds up.
+
+With the structure and the active set fixed, a sample's features do not depend on other samples
+than those in its window. So the Gram matrix of a record is the sum of those of its parts, and the
+prior, which is only added when the matrix is factorised, counts once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.distributed.partitions import Partition, stretches_of
+from streamgp.distributed.sampling import Excerpt
+from streamgp.records.columns import Columns
+from streamgp.sparse.learner import Learner
+from streamgp.sparse.prediction import Predictor
+from streamgp.sparse.team import Team
+from streamgp.tuning.stream import Stream
+from streamgp.tuning.supervisor import Supervisor
+
+_NEVER_STALE = -(2**62)
+
+
+class Template(NamedTuple):
+    """What every task is given."""
+
+    columns: Columns
+    seed: int
+    predictor: Predictor  # sets structures and active sets, and tells outliers
+    screens: bool
+    lead: int  # samples that a stream holds before its open block
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """Consecutive samples as each output's Gram matrix, and the state at their end."""
+
+    grams: list[Floats]
+    rows: Floats  # (q,)
+    skipped: int
+    excerpt: Excerpt
+    end: tuple[Floats, Floats, int]  # a stream's lead, history and age
+
+    @classmethod
+    def of(cls, stream: Stream, excerpt: Excerpt) -> "Share":
+        """All that a stream with no open block has learned."""
+        learners = stream.supervisor.team.learners
+        grams, rows = [each.gram for each in learners], np.array([each.rows for each in learners])
+        return cls(grams, rows, stream.skipped, excerpt, (stream.lead, stream.history, stream.age))
+
+    @classmethod
+    def joined(cls, shares: Sequence["Share"]) -> "Share":
+        """The shares one after the other."""
+        grams = [
+            sum(others, first) for first, *others in zip(*(s.grams for s in shares), strict=True)
+        ]
+        rows, skipped = np.sum([s.rows for s in shares], axis=0), sum(s.skipped for s in shares)
+        last = next((s for s in reversed(shares) if s.excerpt.length), shares[-1])
+        return cls(grams, rows, skipped, Excerpt.joined([s.excerpt for s in shares]), last.end)
+
+
+def pinned_team(predictor: Predictor) -> Team:
+    """Learners with the predictor's features, which have seen nothing and admit no window.
+
+    The predictor stays their reference, so an outlier is judged alike wherever it is learned.
+    """
+    learners = [
+        Learner.start(replace(each.structure, threshold=np.inf), each.active)
+        for each in predictor.posteriors
+    ]
+    return Team(learners, predictor, _NEVER_STALE)
+
+
+def is_pinned(team: Team) -> bool:
+    return all(each.structure.threshold == np.inf for each in team.learners)
+
+
+def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
+    """The stretches of a partition that may be worth tuning on. `job` is the columns and a seed."""
+    excerpt, (columns, seed) = Excerpt(), job
+    for start, values in stretches_of(partition, columns):
+        if start >= partition.start:
+            excerpt.add(values, start, (seed, partition.record))
+    return Excerpt.joined([excerpt])
+
+
+def learn_partition(template: Template, partition: Partition) -> Share:
+    """Pass a partition through a stream, which blanks outliers, and learn it stretch by stretch."""
+    lead = np.full((template.lead, len(template.columns.names)), np.nan)
+    batch, excerpt = _Batch(pinned_team(template.predictor), template.screens), Excerpt()
+    stream = Stream(
+        cast(Supervisor, batch), lead, lead[:0], lead[:0], partition.start - partition.overlap
+    )
+    with single_threaded_blas():
+        for start, values in stretches_of(partition, template.columns):
+            batch.open(np.concatenate([stream.lead, values]), start, template.lead)
+            stream.extend(values)
+            stream.close_block()
+            if start < partition.start:
+                stream.skipped, stream.age = 0, stream.time
+            else:
+                excerpt.add(batch.absorb(), start, (template.seed, partition.record))
+    return Share.of(stream, Excerpt.joined([excerpt]))
+
+
+@dataclass(eq=False)
+class _Batch:
+    """Stands in for a stream's supervisor. With no decision to take between blocks, it collects
+    those of a whole stretch and learns them together, which is twice as fast."""
+
+    team: Team
+    tunes: bool
+
+    def open(self, record: Floats, start: int, lead: int) -> None:
+        """Begin with the stretch record[lead:], whose first sample is number `start`."""
+        self._record, self._start, self._lead = record, start, lead
+        self._moving = np.ones(len(record) - lead, dtype=bool)
+
+    def learn(
+        self, record: Floats, filled: Floats, errors: Floats, time: int, new_record: bool
+    ) -> None:
+        at = time - self._start
+        self._record[at : at + len(record)] = record
+        if self.tunes and (record == record[0]).all():  # signals at rest teach nothing new
+            self._moving[at : at + len(errors)] = False
+
+    def absorb(self) -> Floats:
+        """Learn the stretch, and return it without its outliers."""
+        for learner in self.team.learners:
+            design, used = learner.encode(self._record, self._lead, self._start)
+            used[-len(self._moving) :] &= self._moving
+            learner.absorb(design, used)
+        return self._record[self._lead :]
