@@ -20,7 +20,7 @@ _HOMES = {
     "Isotropic": "options",
     "load": "identifier",
 }
-_SUBPACKAGES = ("dependence",)
+_SUBPACKAGES = ("control", "dependence", "distributed", "export", "report", "river")
 
 
 def __getattr__(name: str) -> Any:

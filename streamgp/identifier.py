@@ -287,7 +287,7 @@ class Identifier:
         """A few lines on what was learned."""
         if self._stream is None:
             return "No samples learned yet."
-        counts = f"{self.n_skipped:,} skipped at gaps, {len(self.history)} refits"
+        counts = f"{self.n_skipped:,} skipped at gaps or outliers, {len(self.history)} refits"
         lines = [f"{self.n_samples:,} samples, {counts}"]
         outputs = zip(self.relevant_lags.items(), self.predictor().posteriors, strict=True)
         for (name, lags), posterior in outputs:
@@ -322,7 +322,7 @@ class Identifier:
             names.append(stated or keys)
             count = np.size(given) if given is not None or role == "y" else 0
             rows.append(np.zeros((1, count if names[-1] is None else len(names[-1]))))
-        return Columns.of(*rows, *names)
+        return Columns.of(rows[0], rows[1], names[0], names[1])
 
     def _free_run(self, u: Any, y_init: Any, steps: int | None) -> tuple[Floats, bool]:
         columns = self._named()

@@ -22,10 +22,10 @@ from streamgp.sparse.prediction import Predictor
 from streamgp.sparse.structure import Structure
 from streamgp.sparse.team import Team
 from streamgp.tuning.design import Design
+from streamgp.tuning.lines import Lead
 from streamgp.tuning.monitor import Monitor
 from streamgp.tuning.refit import Choice
 from streamgp.tuning.schedule import Schedule
-from streamgp.tuning.search import Lead
 from streamgp.tuning.stream import Stream
 from streamgp.tuning.stretches import KeptStretches, Stretch
 from streamgp.tuning.supervisor import Refit, Supervisor
@@ -35,24 +35,10 @@ FORMAT, VERSION = "streamgp model", 1
 
 # Only these can be built from a file. Their names and fields are the format: a change to one
 # needs a new VERSION and a migration of the tree in `read`.
-CLASSES = {
-    each.__name__: each
-    for each in (
-        *(
-            ActiveSet,
-            Choice,
-            Columns,
-            Design,
-            Isotropic,
-            KeptStretches,
-            Lead,
-            Learner,
-            Monitor,
-            Options,
-        ),
-        *(FormerPlant, Schedule, MeanFunction, Posterior, Predictor, Refit, Stream, Stretch, Structure, Supervisor, Team, Trial),
-    )
-}
+_STATE = (Columns, Options, Isotropic, Stream, Supervisor, Schedule, Monitor, Trial, FormerPlant)
+_MODEL = (Team, Learner, Predictor, Posterior, Structure, ActiveSet, MeanFunction)
+_TUNING = (KeptStretches, Stretch, Lead, Design, Refit, Choice)
+CLASSES = {each.__name__: each for each in (*_STATE, *_MODEL, *_TUNING)}
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError),
     *(ValueError, KeyError, IndexError, TypeError, AttributeError, SyntaxError),

@@ -57,15 +57,18 @@ def test_the_one_sample_path_gives_the_block_paths_model(source):
         learner.structure = replace(learner.structure, capacity=4 * learner.structure.capacity)
         learner.active = learner.active.copy(learner.structure.capacity)
     record = np.column_stack([y, u])
-    record[1200:] *= 1.3  # new windows are admitted on the way
+    record[1200:] *= 1.5  # new windows are admitted on the way
     record[1300, 0], record[1350, -1] = np.nan, np.nan
 
     start = team.current()
     by_sample = Live(start, record, record[:1024], 0).snapshot(1400)[0]
     team.learn(record, 1024, 1024, 1.0)
     by_block = team.current()
-    assert by_block.posteriors[0].active.size > start.posteriors[0].active.size
-    results = [each.predict(record[:200], record[200:1290], 1, True) for each in (by_sample, by_block)]
+    sizes = [sum(p.active.size for p in each.posteriors) for each in (start, by_sample, by_block)]
+    assert sizes[0] < sizes[1] == sizes[2]
+    results = [
+        each.predict(record[:200], record[200:1290], 1, True) for each in (by_sample, by_block)
+    ]
     np.testing.assert_allclose(*results, rtol=1e-3, atol=1e-4)
 
 
@@ -150,6 +153,22 @@ def test_a_wild_outlier_does_no_lasting_harm(at, signal, size):
     model = learned(*signals)
     assert one_step_error(model) < 1.1 * NOISE
     assert model.predict_one(0.0, return_std=True)[1] < 1.2 * NOISE
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_sensor_that_reports_an_error_code_for_a_while_does_no_harm(signal):
+    signals = plant(3000)
+    signals[signal][1500:1580] = -9999.0
+    assert one_step_error(learned(*signals)) < 1.1 * NOISE
+
+
+def test_after_a_passing_upset_the_earlier_data_count_again():
+    model = learned(*plant(6000))
+    model.learn(*plant(1500, 1, gain=2.0, shape=np.square))
+    assert "new plant" in [entry.outcome for entry in model.history]
+    model.learn(*plant(1100, 2))
+    assert model.predictor().posteriors[0].rows > 6000
+    assert one_step_error(model) < 1.05 * NOISE
 
 
 @pytest.mark.parametrize("before", [1000, 4000, 40_000])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamgp.kernels.gaussian import gaussian_matrix
-from streamgp.linalg import cholesky
+from streamgp.linalg import cholesky, rotations
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.sparse.active import ActiveSet
 
@@ -15,15 +15,22 @@ def test_givens_updates_match_a_fresh_factorisation(seed, size, count, spare):
     random = np.random.default_rng(seed)
     rows = random.normal(size=(count, size)) * (random.random((count, size)) > 0.2)
     targets, ridge = random.normal(size=count), random.uniform(0.01, 2, size)
-    factor, rotated = np.diag(np.sqrt(np.append(ridge, np.ones(spare)))), np.zeros(size)
-    left = [
-        cholesky.add_row(factor, rotated, x.copy(), y) for x, y in zip(rows, targets, strict=True)
-    ]
+    factor, vectors = rotations.workspace(np.sqrt(np.append(ridge, np.ones(spare))), 0, 0)
+    left = []
+    for row, target in zip(rows, targets, strict=True):
+        vectors[rotations.ROW, :size] = row
+        rotations.rotate_and_solve(factor, vectors, size)
+        np.testing.assert_allclose(
+            vectors[rotations.SOLVED, :size] @ np.triu(factor[:size, :size]), row, atol=1e-10
+        )
+        left.append(rotations.plan_rotations(vectors, size, target))
+    rotations.rotate_and_solve(factor, vectors, size)
+    factor, rotated = np.triu(factor[:size, :size]), vectors[rotations.ROTATED, :size]
 
     information = rows.T @ rows + np.diag(ridge)
     weights = np.linalg.solve(information, rows.T @ targets)
-    np.testing.assert_allclose(factor[:size, :size], np.linalg.cholesky(information).T, atol=1e-10)
-    np.testing.assert_allclose(cholesky.solve(factor[:size, :size], rotated), weights, atol=1e-9)
+    np.testing.assert_allclose(factor, np.linalg.cholesky(information).T, atol=1e-10)
+    np.testing.assert_allclose(cholesky.solve(factor, rotated), weights, atol=1e-9)
     misfit = np.sum((targets - rows @ weights) ** 2) + ridge @ weights**2
     np.testing.assert_allclose(np.sum(np.square(left)), misfit, rtol=1e-9)
 

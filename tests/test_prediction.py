@@ -150,7 +150,7 @@ def test_outputs_that_drive_each_other():
     mean, std = model.simulate(u, y[:20], return_std=True)
     assert mean.shape == std.shape == (3000, 2)
     assert (rms(mean - y) < (0.04, 40)).all()
-    assert ((0.9 < covered(y, mean, std)) & (covered(y, mean, std) < 0.98)).all()
+    assert ((covered(y, mean, std) > 0.9) & (covered(y, mean, std) < 0.98)).all()
 
 
 def test_a_series_with_no_input():

@@ -88,4 +88,33 @@ def test_a_stated_integrator_holds_any_level():
     np.testing.assert_allclose(
         model.simulate(u, y[:20] + 1e4) - 1e4, model.simulate(u, y[:20]), atol=1e-5
     )
-    assert rms((model.simulate(u[:200], y[:20]) - y[:200])) < 0.5
+    assert rms(model.simulate(u[:200], y[:20]) - y[:200]) < 0.5
+
+
+@pytest.mark.parametrize("hold", [1, 50])
+def test_feedthrough_is_used_in_open_loop(hold):
+    random = np.random.default_rng(0)
+    u = np.repeat(random.uniform(-2, 2, 3000 // hold), hold)
+    y = respond(u, NOISE * random.normal(size=3000)) + 0.5 * np.tanh(u)
+    assert 0 in Identifier().fit(u, y).relevant_lags["y0"]["u0"]
+
+
+def test_a_saturating_output_is_clipped_where_it_sticks():
+    u, y = plant(2000, shape=np.positive)
+    model = Identifier().fit(u[:1500], np.minimum(y[:1500], 1.5))
+    assert model.simulate(u, y[:5] * 0).max() == 1.5
+    assert "saturates at 1.5" in model.summary()
+
+
+def test_an_output_that_rests_at_its_lowest_value_is_not_clipped():
+    u = np.tile(np.r_[np.zeros(150), np.random.default_rng(0).uniform(0, 2, 100)], 4)
+    model = Identifier().fit(u, respond(u, shape=np.positive).round(9).clip(0))
+    assert model.simulate(-u, [0.0]).min() < -1
+
+
+def test_few_measurements_of_many_inputs_are_not_interpolated():
+    random = np.random.default_rng(0)
+    u = random.normal(size=(2400, 8)).cumsum(axis=0) / 20
+    y = u[:, 0] + 0.3 * random.normal(size=2400)
+    model = Identifier().fit(u[:2000], np.where(np.arange(2000) % 10, np.nan, y[:2000]))
+    assert rms((model.simulate(u) - y)[:2000]) < 0.4

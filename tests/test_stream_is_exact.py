@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -135,7 +136,7 @@ def test_with_a_fixed_active_set_the_stream_is_the_batch_sparse_solution(problem
     fixed = replace(structure, threshold=2.0, capacity=active.size)
     learner = replace(Learner.start(fixed, active), stated_noise=structure.noise)
     edges = sorted({memory, len(record), *(cut for cut in problem.cuts if cut > memory)})
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         learner.absorb(*learner.encode(record[:stop], start, start))
         if evicted is not None and start == edges[len(edges) // 2 - 1] and active.size > 1:
             learner.evict(evicted % active.size)

@@ -15,7 +15,7 @@ from streamgp.options import Options
 from streamgp.records.files import RecordReader
 
 _STEP = 8192  # samples between updates of the progress bar
-_MODEL_OPTIONS = {
+MODEL_OPTIONS = {
     "budget": (int, "N", f"the most features of each output's model (default: {Options.budget})"),
     "sample_time": (float, "SECONDS", "the time between samples (default: from the time column)"),
     "input_lags": (int, "N", "the longest input lag"),
@@ -26,7 +26,7 @@ _MODEL_OPTIONS = {
     "refit_period": (int, "N", "the most samples between refits (default: the distance doubles)"),
     "seed": (int, "N", "decides which stretches are kept for refits (default: 0)"),
 }
-_MODEL_SWITCHES = {
+MODEL_SWITCHES = {
     "feedthrough": "whether inputs act at lag 0",
     "integrator": "whether the outputs integrate",
 }
@@ -36,9 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_record_arguments(parser)
     parser.add_argument("-o", "--model", required=True, help="the model file to write")
     group = parser.add_argument_group("what you know about the system (found from the data if not)")
-    for name, (kind, metavar, text) in _MODEL_OPTIONS.items():
+    for name, (kind, metavar, text) in MODEL_OPTIONS.items():
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
-    for name, text in _MODEL_SWITCHES.items():
+    for name, text in MODEL_SWITCHES.items():
         group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
 
 
@@ -66,7 +66,7 @@ def _check_replaceable(path: str) -> None:
 def _learn(readers: Sequence[RecordReader], arguments: argparse.Namespace) -> "streamgp.Identifier":
     first, chunks = readers[0], readers[0].chunks()
     records = [chain([next(chunks)], chunks), *(reader.chunks() for reader in readers[1:])]
-    stated = {name: getattr(arguments, name) for name in (*_MODEL_OPTIONS, *_MODEL_SWITCHES)}
+    stated = {name: getattr(arguments, name) for name in (*MODEL_OPTIONS, *MODEL_SWITCHES)}
     if stated["sample_time"] is None:
         stated["sample_time"] = first.sample_time
     model = streamgp.Identifier(

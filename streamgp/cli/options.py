@@ -25,9 +25,8 @@ def add_record_arguments(
     """Add FILE, -u, -y, --rows and the options that say how to read a file.
 
     `files` is argparse's nargs: "+" for several records, None for one, "?" for one that
-    defaults to standard input and is read row by row as it arrives.
+    defaults to standard input.
     """
-    parser.set_defaults(live=files == "?")
     parser.add_argument(
         "files",
         nargs=files,
@@ -79,7 +78,7 @@ def open_records(
     files = [arguments.files] if isinstance(arguments.files, str) else arguments.files
     hints = Hints(*(getattr(arguments, field) for field in Hints._fields))
     inputs, outputs = arguments.inputs or inputs, arguments.outputs or outputs
-    options = {name: getattr(arguments, name) for name in ("rows", "time", "live")}
+    options = {name: getattr(arguments, name) for name in ("rows", "time")}
     readers = [RecordReader(file, inputs, outputs, hints=hints, **options) for file in files]
     counts = [(len(reader.input_names), len(reader.output_names)) for reader in readers]
     for reader, count in zip(readers, counts, strict=True):
@@ -102,7 +101,7 @@ def read_for_model(
         raise ValueError(f"{error}; {needs}, and -u and -y say where those are") from None
     u, y = reader.read()
     if u is not None:
-        u = u[:, _model_order(reader.input_names, model.input_names, "-u")]
+        u = u[:, model_order(reader.input_names, model.input_names, "-u")]
         if n_missing := int(np.isnan(u).any(axis=1).sum()):
             print(
                 f"An input is missing in {n_missing:,} rows and keeps its value.", file=sys.stderr
@@ -110,7 +109,7 @@ def read_for_model(
     check_sample_time(reader, model.options.sample_time, "the model")
     if not reader.output_names:
         return Record(u, np.full((len(y), len(model.output_names)), np.nan))
-    return Record(u, y[:, _model_order(reader.output_names, model.output_names, "-y")])
+    return Record(u, y[:, model_order(reader.output_names, model.output_names, "-y")])
 
 
 def check_sample_time(reader: RecordReader, expected: float | None, owner: str) -> None:
@@ -123,7 +122,7 @@ def check_sample_time(reader: RecordReader, expected: float | None, owner: str) 
         )
 
 
-def _model_order(chosen: Sequence[str], own: Sequence[str], flag: str) -> list[int]:
+def model_order(chosen: Sequence[str], own: Sequence[str], flag: str) -> list[int]:
     """Columns that bear the model's names go by those; numbers and other names by position."""
     if len(chosen) != len(own):
         raise ValueError(f"{flag} gives {len(chosen)} columns, but the model has {list(own)}")

@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from streamgp.cli.options import add_record_arguments, open_records
 from streamgp.compiled import Floats
 from streamgp.optional import require
 from streamgp.report.relevance import plot_relevance, relevance_history
+from streamgp.summary import ranges
 
 Columns = dict[str, Floats]
 _MEASURES = {"information": "InformationCorrelation", "contingency": "ContingencyCoefficient"}
@@ -135,9 +135,7 @@ def _in_words(verdict: dict[str, Any]) -> str:
 
 
 def _ranges(lags: list[int]) -> str:
-    """[1, 2, 3, 7] as "1-3, 7"."""
-    runs = [[lag for _, lag in run] for _, run in groupby(enumerate(lags), lambda p: p[1] - p[0])]
-    words = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    words = ranges(lags).split(", ")
     return ", ".join(words[:_SHOWN_RANGES] + ["..."] * (len(words) > _SHOWN_RANGES)) or "-"
 
 

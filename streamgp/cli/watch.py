@@ -13,8 +13,8 @@ import numpy as np
 
 from streamgp.cli.checkpoints import Checkpoints
 from streamgp.cli.feed import Feed
-from streamgp.cli.fit import _MODEL_OPTIONS, _MODEL_SWITCHES
-from streamgp.cli.options import _model_order, add_record_arguments, check_sample_time
+from streamgp.cli.fit import MODEL_OPTIONS, MODEL_SWITCHES
+from streamgp.cli.options import add_record_arguments, check_sample_time, model_order
 from streamgp.cli.output import check_writable
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier, load
@@ -50,9 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--freeze", action=argparse.BooleanOptionalAction, help="stop refits, but go on learning"
     )
     group = parser.add_argument_group("options of a new model")
-    for name, (kind, metavar, text) in _MODEL_OPTIONS.items():
+    for name, (kind, metavar, text) in MODEL_OPTIONS.items():
         group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
-    for name, text in (_MODEL_SWITCHES | {"background": "refit in a thread"}).items():
+    for name, text in (MODEL_SWITCHES | {"background": "refit in a thread"}).items():
         group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
 
 
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError("--replay needs a --checkpoint")
     options = {
         name: value
-        for name in (*_MODEL_OPTIONS, *_MODEL_SWITCHES, "background")
+        for name in (*MODEL_OPTIONS, *MODEL_SWITCHES, "background")
         if (value := getattr(arguments, name)) is not None
     }
     model, replayed = _starting_model(arguments, options)
@@ -110,8 +110,8 @@ def _starting_model(arguments: argparse.Namespace, options: dict) -> tuple[Ident
 
 
 def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Namespace) -> None:
-    inputs = _model_order(feed.input_names, model.input_names, "-u")
-    outputs = [len(inputs) + i for i in _model_order(feed.output_names, model.output_names, "-y")]
+    inputs = model_order(feed.input_names, model.input_names, "-u")
+    outputs = [len(inputs) + i for i in model_order(feed.output_names, model.output_names, "-y")]
     writer = _Writer(model.output_names, feed.has_time, arguments.json)
     checkpoints = Checkpoints(model, arguments.checkpoint, arguments.every)
     young, scored_from, may_not_join = True, 0, model.n_samples > 0 and not replayed

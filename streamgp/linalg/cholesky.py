@@ -1,4 +1,4 @@
-"""Upper Cholesky factors R, with RᵀR = A: make one, add a row to it, solve, remove a column.
+"""Upper Cholesky factors R, with RᵀR = A: make one, solve with it, remove a column.
 
 The compiled kernels use the leading block of a larger array, so that a factor can grow in place.
 """
@@ -36,7 +36,9 @@ def whiten(factor: Floats, right: Floats) -> Floats:
 
 def whiten_columns(factor: Floats, columns: Floats) -> Floats:
     """R⁻ᵀ columns, for a C-ordered array (D, n) that is overwritten."""
-    return blas.dtrsm(1.0, factor, columns.T, side=1, overwrite_b=True).T if columns.size else columns
+    return (
+        blas.dtrsm(1.0, factor, columns.T, side=1, overwrite_b=True).T if columns.size else columns
+    )
 
 
 def _solve(factor: Floats, right: Floats, transposed: bool) -> Floats:
@@ -81,27 +83,3 @@ def whiten_in_place(factor: Floats, vector: Floats) -> None:
         vector[i] = value
         for j in range(np.uint64(i + 1), size):
             vector[j] -= value * factor[i, j]
-
-
-@kernel
-def add_row(factor: Floats, rotated: Floats, row: Floats, target: float) -> float:
-    """Givens update: RᵀR gains row rowᵀ, and Rᵀ rotated gains row * target.
-
-    factor and rotated are updated, row (D,) is scratch. Returns the part of the target that
-    the rotations leave over: its square is what the penalised sum of squares gains.
-    """
-    size = np.uint64(row.size)
-    for i in range(size):
-        if row[i] == 0.0:
-            continue
-        length = np.sqrt(factor[i, i] ** 2 + row[i] ** 2)
-        cosine, sine = factor[i, i] / length, row[i] / length
-        factor[i, i] = length
-        for j in range(np.uint64(i + 1), size):
-            above, below = factor[i, j], row[j]
-            factor[i, j] = cosine * above + sine * below
-            row[j] = cosine * below - sine * above
-        above = rotated[i]
-        rotated[i] = cosine * above + sine * target
-        target = cosine * target - sine * above
-    return target

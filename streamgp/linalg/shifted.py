@@ -25,7 +25,9 @@ class ShiftedMatrix(NamedTuple):
     def rows(self, times: Ints) -> Floats:
         """X[times]."""
         out = np.empty((len(times), len(self.channel)))
-        _gather(self.channels.ravel(), self.channel * self.channels.shape[1] - self.delay, times, out)
+        _gather(
+            self.channels.ravel(), self.channel * self.channels.shape[1] - self.delay, times, out
+        )
         return out
 
     def times(self, weights: Floats) -> Floats:

@@ -45,8 +45,6 @@ class RecordReader:
     rows: which rows of data, counted from 0 as they stand in the file.
     time: the time column. True looks for one by its name, and False takes the rows as they come.
     hints: what cannot be told from the file itself.
-    live: hand on each row of standard input or a pipe as soon as it arrives, instead of reading
-        blocks. An iterable of lines is always read so.
 
     An unknown column is refused here, and a bad cell when it is reached, both by ValueError.
     """
@@ -60,7 +58,6 @@ class RecordReader:
         rows: slice = slice(None),
         time: str | int | bool = True,
         hints: Hints | None = None,
-        live: bool = False,
     ) -> None:
         is_path = isinstance(source, str | os.PathLike) and source != "-"
         self.name = str(source) if is_path else "standard input"
@@ -69,7 +66,7 @@ class RecordReader:
         if self._start < 0 or (self._stop or 0) < 0 or rows.step not in (None, 1):
             raise ValueError("rows must count forwards from 0, in steps of 1")
         with self._naming_the_file():
-            self._table = _open_table(source, hints or Hints(), live)
+            self._table = _open_table(source, hints or Hints())
             u, y = ([c for w in side for c in self._table.find(w)] for side in (inputs, outputs))
             self.input_names = tuple(name for name, _ in u)
             self.output_names = tuple(name for name, _ in y)
@@ -175,14 +172,14 @@ def _looks_like_time(times: np.ndarray, name: str) -> bool:
     return bool(regular.mean() > 0.7)
 
 
-def _open_table(source: Source, hints: Hints, live: bool) -> Table:
+def _open_table(source: Source, hints: Hints) -> Table:
     if not isinstance(source, str | os.PathLike):
         return LineTable(source, hints)
     path = Path(source)
     if source != "-" and path.is_file():
         return _BY_SUFFIX.get(path.suffix.lower(), TextTable)(path, hints)
     stream = open_text(sys.stdin.fileno() if source == "-" else path, hints)
-    return (LineTable if live else TextTable)(stream, hints)
+    return TextTable(stream, hints)
 
 
 def _without_empty_end(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -42,7 +42,7 @@ def as_signals(data: Any, role: str) -> Signals:
 def _names(data: Any) -> tuple[str, ...] | None:
     labels = list(data.columns) if hasattr(data, "columns") else [getattr(data, "name", None)]
     if labels and all(isinstance(label, str) and label for label in labels):
-        return tuple(labels)
+        return tuple(map(str, labels))
     return None
 
 

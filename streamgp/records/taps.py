@@ -49,7 +49,9 @@ def _fill_tap_values(signals: Floats, taps: Ints, scaling: Floats, gap: float, o
     first = signals.shape[1] - out.shape[1]
     for k in range(taps.shape[0]):
         signal, lag, differenced = taps[k]
-        early = min(max(lag + differenced - first, 0), out.shape[1]) if signal >= 0 else out.shape[1]
+        early = (
+            min(max(lag + differenced - first, 0), out.shape[1]) if signal >= 0 else out.shape[1]
+        )
         for i in range(early):
             out[k, i] = gap if signal >= 0 else 1.0
         row, start = out[k, early:], first + early - lag

@@ -138,7 +138,9 @@ class ActiveSet:
     def encode(self, points: Floats) -> tuple[Floats, Floats]:
         """φ (n, M) and novelty (n,) of points (n, r); both are zero where a point has a gap."""
         if not self.size:
-            return np.zeros((len(points), 0)), np.where(np.isnan(points.sum(axis=1)), 0.0, min(points.shape[1], 1))
+            return np.zeros((len(points), 0)), np.where(
+                np.isnan(points.sum(axis=1)), 0.0, min(points.shape[1], 1)
+            )
         kernels = gaussian_matrix(self.centres[:, : self.size].T, points)
         phi = whiten_columns(self.upper, kernels)
         novelty = np.maximum(1.0 - np.einsum("mt,mt->t", phi, phi), 0.0)
@@ -157,7 +159,9 @@ class ActiveSet:
         novel, before = np.flatnonzero(novelty > threshold), self.size
         if before == capacity or not len(novel):
             return phi, novelty
-        self.size = _admit_in_turn(points, novel, self.centres, self.factor, before, capacity, threshold, self.origins)
+        self.size = _admit_in_turn(
+            points, novel, self.centres, self.factor, before, capacity, threshold, self.origins
+        )
         phi, _ = self.encode(points)
         for window in range(before, self.size):
             phi[: self.origins[window], window] = 0.0

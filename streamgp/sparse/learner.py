@@ -124,7 +124,10 @@ class Learner:
         old, structure = self.active, self.structure
         known = np.flatnonzero(~np.isnan(points).any(axis=1))
         centres = old.centres[:, : old.size].T
-        pool, times = np.vstack([centres, points[known]]), np.append(old.origins[: old.size], time + known)
+        pool, times = (
+            np.vstack([centres, points[known]]),
+            np.append(old.origins[: old.size], time + known),
+        )
         new = ActiveSet.covering(pool, times, structure.threshold / 2, structure.capacity)[0]
         self._change_basis(whiten(old.upper, new.encode(centres)[0].T).T)
         self.active = new.copy(structure.capacity)

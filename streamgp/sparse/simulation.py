@@ -30,7 +30,9 @@ class Simulator(NamedTuple):
 
     @classmethod
     def of(cls, means: Sequence[MeanFunction]) -> "Simulator":
-        owners, parts = zip(*((o, m) for o, mean in enumerate(means) for m in mean.summands), strict=True)
+        owners, parts = zip(
+            *((o, m) for o, mean in enumerate(means) for m in mean.summands), strict=True
+        )
         shapes = [(len(m.reads), *m.centres.shape, len(m.heights)) for m in parts]
         return cls(
             np.column_stack([owners, shapes]),
@@ -49,7 +51,9 @@ class Simulator(NamedTuple):
         record[:first] has no gaps and covers the memory. A missing output becomes its
         prediction plus shocks[t - first]; a missing input holds its last value.
         """
-        out = np.zeros((len(record) - first, len(self.columns))) if shocks is None else shocks.copy()
+        out = (
+            np.zeros((len(record) - first, len(self.columns))) if shocks is None else shocks.copy()
+        )
         _run(self, record, out)
         return out
 

@@ -72,7 +72,7 @@ class Structure:
         return self.noise / np.concatenate([self.linear_prior, np.tile(self.lag_prior, windows)])
 
     def unsaturated(self, record: Floats) -> Flags:
-        """(n,): a saturated output says only that the model's value lies beyond, so it is not learned."""
+        """(n,): a saturated output only says that the true value lies beyond; it is not learned."""
         values = record[:, self.output]
         return (values != self.limits[0]) & (values != self.limits[1])
 
@@ -95,7 +95,9 @@ class Structure:
         if self.base:
             record = record[max(len(record) - len(phi) - self.memory, 0) :]
             first = max(len(record) - len(phi), self.memory)
-            values[0, first - len(record) + len(phi) :] -= self.base_values(np.nan_to_num(record), first)
+            values[0, first - len(record) + len(phi) :] -= self.base_values(
+                np.nan_to_num(record), first
+            )
         window, lag = np.divmod(np.arange(phi.shape[1] * self.depth), self.depth)
         return ShiftedMatrix(
             np.concatenate([values, phi.T], out=np.empty((len(heads) + phi.shape[1], len(phi)))),

@@ -21,15 +21,18 @@ def average(means: list[MeanFunction]) -> MeanFunction:
 
 
 def averaged_learner(learners: list[Learner], sample: Sample) -> Learner:
-    """A learner whose mean is the average. The first one's weights go on learning; the rest are fixed."""
+    """A learner whose mean is the average. Only the first one's weights go on learning."""
     if len(learners) == 1:
         return learners[0]
     leader, posteriors = learners[0], [learner.posterior() for learner in learners]
     share, weights = 1 / len(learners), posteriors[0].weights
     # With no weights the leader still predicts an offset or the last output, at full size.
     anchor = mean_function(leader.structure, leader.active, np.zeros_like(weights))
-    terms = {"projection": anchor.projection[:0], "centres": np.zeros((0, 0)), "heights": np.zeros((1, 0))}
-    base = replace(anchor, **terms).times(share - 1), *average([p.mean for p in posteriors]).base
+    nothing = np.zeros((0, 0))
+    anchor = replace(
+        anchor, projection=anchor.projection[:0], centres=nothing, heights=np.zeros((1, 0))
+    )
+    base = anchor.times(share - 1), *average([each.mean for each in posteriors]).base
     structure = replace(leader.structure, base=base, threshold=2.0)
     learner = learn_parts(structure, leader.active, sample, [(0, len(sample))])[0]
     learner.structure = replace(structure, threshold=leader.structure.threshold)

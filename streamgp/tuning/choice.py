@@ -14,14 +14,15 @@ from streamgp.tuning.rating import Rating
 from streamgp.tuning.sample import Sample
 from streamgp.tuning.validation import Folds, cross_validate
 
-import os
 _FREE_RUN_WEIGHT = 0.7
+# Scores are about the log of an error, so 0.01 is 1%.
 _MARGIN = 0.01  # by which a nonlinear, a refined or a coupled model has to win
-_UNSTABLE = float(os.environ.get("UNS", 0.1))
+_UNSTABLE = 0.3  # the charge for a model that may run away on new inputs
+_LINEAR_SLACK = 0.05
+_LUCK = 10.0  # over the number of independent errors
 _UNSURE = 0.01  # a doubt above this makes averaging worth its cost
 _ALIKE = 0.003  # a doubt below this means that two candidates are the same
-NEAR = float(os.environ.get("NEAR", 3))
-_MOST_AVERAGED = int(os.environ.get("AVG", 6))
+_MOST_AVERAGED = 10
 _FEWEST_ROWS_TO_VALIDATE = 30
 
 
@@ -82,8 +83,8 @@ def _score(fit: Fit, one_step: float, error: float) -> float:
 
 
 def _charge(fit: Fit, rating: Rating) -> float:
-    tuned = np.count_nonzero(fit.design.directions) / fit.rows  # on every fold
-    tuned *= 1 + float(os.environ.get("TUN", 0.1)) * rating.persistence
+    """The directions were tuned on every fold, which flatters them the more as errors persist."""
+    tuned = np.count_nonzero(fit.design.directions) * (1 + 0.1 * rating.persistence) / fit.rows
     return float(tuned + _MARGIN * (bool(fit.design.window) + len(rating.trusts)))
 
 
@@ -97,7 +98,7 @@ def _runs_away(mean: MeanFunction) -> bool:
     return bool(np.abs(np.roots(polynomial)).max(initial=0.0) > 1.001)
 
 
-def promise(line: Climb) -> float:
+def _promise(line: Climb) -> float:
     """A line's score on its own data, which validation will hardly beat."""
     rating = line.rating
     return _score(line.fit, rating.one_step, rating.free_run) + _charge(line.fit, rating)
@@ -110,39 +111,39 @@ def best_of(
 
     A linear model wins whenever it is within the doubt. Lines that cannot beat `bar` are skipped.
     """
-    finalists: list[Finalist] = []
+    if not lines:
+        return None
     # Scores this close may be luck, given how few independent errors the sample holds.
-    luck = min(float(os.environ.get("LUCK", 10)) * np.median([c.rating.persistence for c in lines] or 0) / len(sample), 0.5)
-    for line in sorted(lines, key=promise):
-        slack = luck * averaging + 0.05 * (not line.fit.design.window)
-        if promise(line) < min([bar, *(each.score + slack for each in finalists)]):
+    independent = len(sample) / np.median([line.rating.persistence for line in lines])
+    luck = min(_LUCK / independent, 0.5) * averaging
+    finalists: list[Finalist] = []
+    for line in sorted(lines, key=_promise):
+        slack = luck + _LINEAR_SLACK * (not line.fit.design.window)
+        if _promise(line) < min([bar, *(each.score + slack for each in finalists)]):
             finalists.append(Finalist.of(line.fit, line.rating, sample))
     if not finalists:
         return None
     finalists.sort(key=lambda each: each.score)
     best = finalists[0]
-    close = [best]
-    for each in finalists[1:] if averaging else ():
-        new = all(each.doubt(other) > _ALIKE for other in close)
-        if new and each.score <= best.score + luck + NEAR * each.doubt(best) and len(close) < _MOST_AVERAGED:
-            close.append(each)
-    shown = list(finalists)
-    if max(each.doubt(best) for each in close) > _UNSURE:
-        blend = Finalist.averaging(close, sample)
-        shown.append(blend)
-        # The best single score is flattered by having been picked.
-        if blend.score <= best.score + 2 * blend.doubt(best):
-            best = blend
-    if os.environ.get("DBG") and len(sample) > int(os.environ.get("DBGN", 600)):
-        from streamgp.tuning.space import lags_of
-        for f in shown:
-            d = f.fit.design; S = f.fit.structure.scale
-            print("  fin", len(f.members), {s:(v[0],v[-1]) for s,v in lags_of(d.linear).items()},{s:(v[0],v[-1]) for s,v in lags_of(d.window).items()},'H',d.depth,d.widths.round(2),'D',f.fit.n_features, f.members[0].trusts, "1s %.3f cv %.4g score %.3f doubt %.3f"%(f.one_step, f.error*S, f.score, f.doubt(finalists[0])), TEST[0](f.learner()) if TEST else "")
-    linear = [each for each in finalists if not each.fit.design.window][:1]
-    doubt = -1.0 if len(best.members) > 1 else 1.0
-    return next((each for each in linear if each.score <= best.score + doubt * each.doubt(best)), best)
+    linear = next((each for each in finalists if not each.fit.design.window), None)
+    if averaging and (blend := _blend(finalists, luck, sample)) is not None:
+        beaten = linear is not None and linear.score <= blend.score - linear.doubt(blend)
+        return linear if beaten else blend
+    return linear if linear and linear.score <= best.score + linear.doubt(best) else best
 
-TEST = []
+
+def _blend(finalists: list[Finalist], luck: float, sample: Sample) -> Finalist | None:
+    """The average of the best and of the different ones that are close to it, if that pays."""
+    best, close = finalists[0], finalists[:1]
+    for each in finalists[1:]:
+        different = all(each.doubt(other) > _ALIKE for other in close)
+        if different and each.score <= best.score + luck + 3 * each.doubt(best):
+            close.append(each)
+    if max(each.doubt(best) for each in close) <= _UNSURE:
+        return None
+    blend = Finalist.averaging(close[:_MOST_AVERAGED], sample)
+    # The best single score is flattered by having been picked.
+    return blend if blend.score <= best.score + 2 * blend.doubt(best) else None
 
 
 def best_team(

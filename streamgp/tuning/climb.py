@@ -1,5 +1,6 @@
 """Local search from one fit: take every move that lowers the cost, while the work lasts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from streamgp.compiled import Floats
 from streamgp.tuning.design import Design
 from streamgp.tuning.directions import improve
 from streamgp.tuning.fitting import Fit, Fitter
-from streamgp.tuning.moves import LINEAR_MOVES, MOVES, WIDTH_MOVES, Context, Move, same
+from streamgp.tuning.moves import LINEAR_MOVES, MOVES, WIDTH_MOVES, Context, Move
 from streamgp.tuning.rating import Rating, one_step_cost
 
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
@@ -71,7 +72,9 @@ class Climb:
         later move, so the plainer model stays in the search.
         """
         index, before = int(self.hopes.argmax()), self.context.fitter.work
-        plainer = replace(self, hopes=np.where(np.arange(len(self.hopes)) == index, 0.0, self.hopes))
+        plainer = replace(
+            self, hopes=np.where(np.arange(len(self.hopes)) == index, 0.0, self.hopes)
+        )
         gain = min(self._try(_moves(self.context, self.fit)[index]), 1.0)
         self.encourage(gain)
         self.hopes[index] = gain
@@ -79,25 +82,32 @@ class Climb:
         return plainer if len(self.fit.design.widths) > len(plainer.fit.design.widths) else None
 
     def _try(self, move: Move) -> float:
-        """Take the first of a move's designs that lowers the cost. Returns the gain."""
-        context, fitter, current = self.context, self.context.fitter, self.fit
-        seen, standing = {_identity(current.design)} if move.designs is not same else set(), one_step_cost(fitter, current)
-        for design in move.designs(context, current):
-            if _identity(design) in seen or not context.space.allows(design):
+        """Take the first of a move's fits that lowers the cost. Returns the gain."""
+        fitter, current = self.context.fitter, self.fit
+        standing = one_step_cost(fitter, current)
+        for start in self._fits(move):
+            behind = one_step_cost(fitter, start) - standing
+            trial = improve(fitter, start, move.steps, 2 * _TOLERANCE, behind)
+            hopeless = one_step_cost(fitter, trial) > standing + _HOPELESS
+            if trial is current or (hopeless and not self.rating.trusts):
                 continue
-            seen.add(_identity(design))
-            if (trial := current if move.designs is same else fitter.fit(design, move.rounds)) is not None:
-                behind = one_step_cost(fitter, trial) - standing
-                trial = improve(fitter, trial, move.steps, 2 * _TOLERANCE, behind)
-                if trial is not current and (self.rating.trusts or one_step_cost(fitter, trial) < standing + _HOPELESS):
-                    rating = context.rate(fitter, trial)
-                    gain = self.cost - rating.cost
-                    import os
-                    if os.environ.get("DBG") == "2": print("   %-22s"%move.designs.__name__, _size(trial.design), trial.design.widths.round(2), trial.n_features, "%.4f %.4f sim %.4g"%(rating.cost, gain, rating.free_run), rating.trusts, int(fitter.work/1e3), "*"*(gain>_TOLERANCE))
-                    if gain > (0.0 if sum(_size(design)) < sum(_size(current.design)) else _TOLERANCE):
-                        self.fit, self.rating = trial, rating
-                        return gain
+            rating = self.context.rate(fitter, trial)
+            gain, smaller = self.cost - rating.cost, _size(trial.design) < _size(current.design)
+            if gain > (0.0 if smaller else _TOLERANCE):
+                self.fit, self.rating = trial, rating
+                return gain
         return 0.0
+
+    def _fits(self, move: Move) -> Iterator[Fit]:
+        if move.designs is None:
+            yield self.fit
+            return
+        seen = {_identity(self.fit.design)}
+        for design in move.designs(self.context, self.fit):
+            if _identity(design) not in seen and self.context.space.allows(design):
+                seen.add(_identity(design))
+                if (fit := self.context.fitter.fit(design, move.rounds)) is not None:
+                    yield fit
 
 
 def _moves(context: Context, fit: Fit) -> tuple[Move, ...]:
@@ -110,8 +120,8 @@ def _shares(context: Context, fit: Fit) -> Floats:
     return np.array([move.share for move in _moves(context, fit)])
 
 
-def _size(design: Design) -> tuple[int, int, int]:
-    return len(design.linear), len(design.window), design.depth
+def _size(design: Design) -> int:
+    return len(design.linear) + len(design.window) + design.depth
 
 
 def _identity(design: Design) -> tuple[object, ...]:

@@ -12,8 +12,7 @@ from streamgp.tuning.fitting import Fit, Fitter
 
 # The prior on a direction: if its taps were independent, z would have this variance. It keeps
 # weights small where a smooth signal does not excite them.
-import os
-_PRIOR_POWER = float(os.environ.get('PP', 4.0))
+_PRIOR_POWER = 4.0
 _FIRST_DAMPING = 1e-3
 _LONGEST_STEP = 0.7  # in standard deviations of z
 
@@ -33,7 +32,7 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
         squares, start = max(float(fit.residual @ fit.residual), 1e-300), fit
         for _ in range(3):
             step = _step(hessian, gradient, metric, damping)
-            promised = -0.5 * np.log(max(1.0 - step @ gradient / squares, 1e-6))
+            promised = -0.5 * np.log(max(1.0 - float(step @ gradient) / squares, 1e-6))
             if promised < tolerance or 2 * promised < needed:
                 return fit
             moved = fit.design.directions + step.reshape(fit.design.directions.shape)
@@ -82,7 +81,8 @@ def _normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]
     covariance += np.diag(1e-4 * covariance.diagonal() + 1e-14)
     sizes = len(jacobian), active.size * len(slope), design.depth, fit.n_features
     fitter.work += work.directions(len(fit.used), *sizes)
-    return hessian, jacobian @ fit.residual, np.kron(np.eye(len(slope)), covariance)
+    metric = np.kron(np.eye(len(slope)), covariance).astype(float)
+    return hessian, jacobian @ fit.residual, metric
 
 
 @kernel

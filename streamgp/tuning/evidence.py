@@ -53,7 +53,7 @@ def maximise(
         if remaining:
             determined = np.clip(1.0 - ridge * inverse_diagonal(factor), 0.0, 1.0)
             squares = misfit - ridge @ weights**2
-            noise = max(squares / max(rows - determined.sum(), 1.0), floor)
+            noise = max(float(squares) / max(rows - determined.sum(), 1.0), floor)
             prior = _update(prior, weights, determined)
     # J at the best common scale of noise and prior, which leaves the weights as they are.
     level = max(misfit / rows, floor)

@@ -16,7 +16,6 @@ from streamgp.tuning.design import NONLINEAR, Design, group_of
 from streamgp.tuning.evidence import Evidence, Prior
 from streamgp.tuning.sample import Sample
 
-
 MOST_WINDOWS = 200
 _PIVOT_POINTS = 384
 _UNRESOLVED = 0.05  # the variance that the active set may leave out, relative to the noise
@@ -73,6 +72,10 @@ class Fitter:
     limits: tuple[float, float] = (-np.inf, np.inf)
     work: float = 0.0
     costs: dict[int, float] = field(default_factory=dict)  # the lowest J for each p
+
+    def measured(self, output: int) -> int:
+        """How many scored rows hold a measurement of an output."""
+        return int(np.count_nonzero(self.sample.scored & ~np.isnan(self.sample.record[:, output])))
 
     def fit(self, design: Design, rounds: int = 1) -> Fit | None:
         """Tune noise and amplitudes; None if the design does not suit the sample or budget."""
@@ -132,7 +135,9 @@ class Fitter:
         """The design's taps, with placeholders for everything that is tuned."""
         taps = tap_array([design.target]), tap_array(design.linear), tap_array(design.window)
         priors = np.ones(len(design.linear)), np.ones(design.depth)
-        return Structure(self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0, 0.0, self.limits)
+        return Structure(
+            self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0, 0.0, self.limits
+        )
 
     def _cover(
         self, design: Design, points: Floats, used: Flags, room: int
@@ -159,7 +164,7 @@ def _first_prior(design: Design) -> tuple[float, float]:
 
 def _prior(design: Design, windows: int) -> tuple[list[str], Prior]:
     firsts: dict[str, tuple[int, int]] = {}
-    places = []
+    places: list[tuple[int, int]] = []
     for tap in design.linear:
         group, first = firsts.setdefault(group_of(tap), (len(firsts), len(places)))
         places.append((group, len(places) - first))

@@ -7,12 +7,14 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.records.taps import complete_rows
 from streamgp.sparse import bands
-from streamgp.sparse.live import WILD, WILD_SHARE
 from streamgp.sparse.prediction import Predictor
+from streamgp.sparse.step import WILD, WILD_SHARE
 from streamgp.sparse.team import Team
 
 MOST_OUTLIERS = 2  # in one block; more than that is the plant, not the sensor
 _EXTREME_INPUT = 8.0  # standard deviations
+_ABSURD = 50.0  # standard deviations
+_LONGEST_BURST = 128  # samples of a block
 _ALARM_RATIO = 1.8  # of mean square error to predictive variance
 _ALARM_SAMPLES = 768
 _TOLERANCE_HALF_LIFE = 32768  # samples
@@ -33,8 +35,8 @@ def screen(
         if not wild.any():
             break
         t, output = map(int, np.argwhere(wild)[0])
-        repaired = record.copy()
-        repaired[_suspect(predictor, record, first + t, output)] = np.nan
+        repaired, (row, column) = record.copy(), _suspect(predictor, record, first + t, output)
+        repaired[_burst(predictor, record, row, column), column] = np.nan
         outcome = _innovations(predictor, history, repaired, complete_as=record)
         if outcome[2][t : t + predictor.memory + 2].any() or outcome[2].sum() > 16:
             break
@@ -70,6 +72,13 @@ def _suspect(predictor: Predictor, record: Floats, t: int, output: int) -> tuple
         return t, output
     row, column = np.unravel_index(size.argmax(), size.shape)
     return start + int(row), outputs + int(column)
+
+
+def _burst(predictor: Predictor, record: Floats, row: int, column: int) -> Ints:
+    """The suspect's row; or if its value is absurd, as from a failed sensor, all such rows."""
+    offset, gain = predictor.posteriors[0].structure.scaling[:, column]
+    absurd = row + np.flatnonzero(np.abs(record[row:, column] - offset) * gain > _ABSURD)
+    return absurd if row in absurd and len(absurd) <= _LONGEST_BURST else np.array([row])
 
 
 @dataclass(eq=False)

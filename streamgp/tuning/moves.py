@@ -36,6 +36,10 @@ class Context:
     feedback_in_window: bool = True
     widths_only: bool = False
 
+    @property
+    def rows(self) -> int:
+        return self.fitter.measured(self.space.output)
+
     def pool(self, design: Design) -> set[Tap]:
         """Taps from which a new direction may be made."""
         space, used = self.space, lags_of(design.linear)
@@ -47,14 +51,16 @@ class Context:
 
 
 class Move(NamedTuple):
-    designs: Callable[[Context, Fit], Iterator[Design]]
+    designs: Callable[[Context, Fit], Iterator[Design]] | None  # None changes only the directions
     share: float  # how much hope a gain elsewhere gives it
     rounds: int = 1  # of evidence updates
     steps: int = 0  # of Levenberg-Marquardt
 
 
-def _grown(space: Space, taps: tuple[Tap, ...], signals: list[int], both_ways: bool, most: int = _MOST_LAGS) -> set[Tap]:
-    """Each run of the signals' lags made half as long again."""
+def _grown(
+    space: Space, taps: tuple[Tap, ...], signals: list[int], both_ways: bool, most: int = _MOST_LAGS
+) -> set[Tap]:
+    """Each run of the signals' lags made about 60% longer."""
     grown = set(taps)
     for signal, lags in lags_of(taps).items():
         if signal in signals and len(lags) < most:
@@ -68,15 +74,12 @@ def _deeper(design: Design) -> int:
     return min(design.depth * 3 // 2 + 1, _DEEPEST) if design.window else 1
 
 
-def same(context: Context, fit: Fit) -> Iterator[Design]:
-    """Only the directions change. This goes first, or other moves would be credited with it."""
-    yield fit.design
-
-
 def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
     """More of every lag at once: noise at the output needs them all."""
     design, space = fit.design, context.space
-    taps = _grown(space, design.linear, list(space.lags), False, _ENOUGH_LAGS if design.window else _MOST_LAGS)
+    taps = _grown(
+        space, design.linear, list(space.lags), False, _ENOUGH_LAGS if design.window else _MOST_LAGS
+    )
     yield replace(design.with_linear(taps), depth=_deeper(design))
 
 
@@ -163,7 +166,9 @@ def _projected(context: Context, fit: Fit, taps: set[Tap]) -> Design:
     gram = new @ new.T
     gram += np.diag(1e-6 * gram.diagonal() + 1e-12)
     missing = design.directions @ old - shorter.directions @ new
-    return replace(shorter, directions=shorter.directions + np.linalg.solve(gram, new @ missing.T).T)
+    return replace(
+        shorter, directions=shorter.directions + np.linalg.solve(gram, new @ missing.T).T
+    )
 
 
 def _heads(space: Space, taps: tuple[Tap, ...]) -> set[Tap]:
@@ -190,7 +195,9 @@ def new_direction(context: Context, fit: Fit) -> Iterator[Design]:
     if 0 < len(design.widths) < _MOST_DIRECTIONS:
         proposals = propose(context.fitter, fit, context.pool(design))
         for proposal in [p for p in proposals if len(p.directions) == 1][:2]:
-            yield design.with_direction(proposal.directions[0], max(1.5 * FIRST_WIDTH, design.widths.max()))
+            yield design.with_direction(
+                proposal.directions[0], max(1.5 * FIRST_WIDTH, design.widths.max())
+            )
 
 
 def fewer_directions(context: Context, fit: Fit) -> Iterator[Design]:
@@ -215,7 +222,7 @@ LINEAR_MOVES = (
 )
 WIDTH_MOVES = (Move(other_widths, 0.3, 2),)
 MOVES = (
-    Move(same, 0.7, 0, 3),
+    Move(None, 0.7, 0, 3),  # first, or the other moves would be credited with its gain
     Move(longer_window, 0.5, 1, 3),
     Move(longer_memory, 0.45),
     Move(other_widths, 0.3, 2),

@@ -12,9 +12,9 @@ import numpy as np
 from streamgp.records.taps import Tap
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.design import Design
+from streamgp.tuning.lines import by_cost, distinct, share_work
 from streamgp.tuning.moves import FIRST_WIDTH
 from streamgp.tuning.rating import as_refined
-from streamgp.tuning.search import distinct, share_work, special_spaces
 from streamgp.tuning.space import Space, lags_of
 
 _WORTHWHILE = 1.5  # free-run over one-step error
@@ -26,7 +26,7 @@ _FINALISTS = 3
 
 def polish(lines: list[Climb], allowance: float) -> list[Climb]:
     """Refined lines that start from lean versions of the given ones."""
-    lines = sorted((line for line in lines if line.fit.feeds_back), key=lambda line: line.cost)
+    lines = by_cost([line for line in lines if line.fit.feeds_back])
     if not lines or lines[0].fit.rows < 100:
         return []
     best, fitter = lines[0], lines[0].context.fitter
@@ -36,7 +36,9 @@ def polish(lines: list[Climb], allowance: float) -> list[Climb]:
     refined: list[Climb] = []
     for space, design in _starts(lines):
         if fitter.work < 0.7 * allowance and (fit := fitter.fit(design, rounds=3)) is not None:
-            context = replace(best.context, fitter=fitter, space=space, rate=as_refined, widths_only=True)
+            context = replace(
+                best.context, fitter=fitter, space=space, rate=as_refined, widths_only=True
+            )
             refined.append(Climb.start(context, fit, 0.2))
     refined = [line for line in refined if line.rating.free_run < 1.5 * best.rating.free_run]
     share_work(refined, fitter, allowance - fitter.work)
@@ -47,7 +49,7 @@ def _starts(lines: list[Climb]) -> Iterator[tuple[Space, Design]]:
     """Lean designs: linear, and nonlinear in the last output, its change, or a line's own z."""
     main, linear = lines[0].context.space, {tap for line in lines for tap in line.fit.design.linear}
     spaces = [replace(main, integrator=False)] if main.may_integrate else [main]
-    spaces += [space for space in special_spaces(spaces[0]) if space.integrator]
+    spaces += [space for space in spaces[0].narrower() if space.integrator]
     for space in spaces:
         lean = _lean(space, linear, lines[0].fit.design.noise)
         yield space, lean
@@ -64,5 +66,9 @@ def _starts(lines: list[Climb]) -> Iterator[tuple[Space, Design]]:
 
 def _lean(space: Space, taps: set[Tap], noise: float) -> Design:
     """A linear design on the first few lags of each signal among the taps."""
-    heads = [space.taps(s, range(lags[0], lags[0] + _LEAN_LAGS)) for s, lags in lags_of(taps).items()]
-    return replace(space.linear(space.leading([space.output], _LEAN_LAGS).union(*heads)), noise=noise)
+    heads = [
+        space.taps(s, range(lags[0], lags[0] + _LEAN_LAGS)) for s, lags in lags_of(taps).items()
+    ]
+    return replace(
+        space.linear(space.leading([space.output], _LEAN_LAGS).union(*heads)), noise=noise
+    )

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Flags, Floats
 from streamgp.records.taps import Tap
 from streamgp.tuning import work
 from streamgp.tuning.design import ordered
@@ -72,7 +72,7 @@ def _delayed(taps: tuple[Tap, ...], window: tuple[Tap, ...], direction: Floats) 
     return np.array([weights.get((signal, lag - 1, kind), 0.0) for signal, lag, kind in taps])
 
 
-def _principal_hessian(values: Floats, residual: Floats, wanted: Floats) -> Floats:
+def _principal_hessian(values: Floats, residual: Floats, wanted: Flags) -> Floats:
     """The two directions along which E[e x xᵀ] is largest, for whitened taps x."""
     if wanted.sum() < 2:
         return np.zeros((0, len(values)))

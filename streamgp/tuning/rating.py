@@ -9,8 +9,7 @@ from streamgp.tuning.fitting import Fit, Fitter
 from streamgp.tuning.refinement import TRUSTS, Refinement
 from streamgp.tuning.runs import FreeRun, persistence
 
-import os
-_FREE_RUN_WEIGHT = float(os.environ.get("SIM", 0.3))
+_FREE_RUN_WEIGHT = 0.3
 _REFINED_WEIGHT = 0.9
 
 
@@ -33,11 +32,17 @@ def one_step_cost(fitter: Fitter, fit: Fit) -> float:
     charge = max(charge * share + 0.5 * free * (1 - share), 0.0)
     # J takes the residuals as independent. With no output lags they may be far from it.
     repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
-    # Features cost time, and a long memory makes every run slow to settle from its start.
-    size = 0.003 * np.log2(fit.n_features) + 0.006 * np.log2(max(design.memory, 16) / 16)
-    # Of two kernels that fit alike, the wider one extrapolates better.
-    size += 0.03 * max(len(design.widths) - 1, 0) + 1e-4 * len(design.linear) - float(os.environ.get("WB", 0.02)) * np.log2(design.widths / 12).sum()
-    return float(0.5 * np.log(found.level) + charge * repeats / fit.rows + size)
+    return float(0.5 * np.log(found.level) + charge * repeats / fit.rows + _preference(fit))
+
+
+def _preference(fit: Fit) -> float:
+    """What breaks near-ties: 0.01 is worth 1% of error."""
+    design = fit.design
+    time = 0.003 * np.log2(fit.n_features) + 1e-4 * len(design.linear)
+    settling = 0.006 * np.log2(max(design.memory, 16) / 16)  # from the start of every run
+    # Fewer directions and wider kernels extrapolate better.
+    rigidity = 0.03 * max(len(design.widths) - 1, 0) + 0.02 * np.log2(12 / design.widths).sum()
+    return float(time + settling + rigidity)
 
 
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
@@ -50,25 +55,32 @@ def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
         free_run = max(float(np.sqrt(np.sum(errors**2) / max(len(errors), 1))), one_step)
         fitter.work += _run_work(fitter, fit)
     cost = one_step_cost(fitter, fit)
-    return Rating(cost + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run, repeats)
+    return Rating(
+        cost + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run, repeats
+    )
 
 
 def as_refined(fitter: Fitter, fit: Fit) -> Rating:
     """Mostly the free run after refinement, charged as by Akaike for the weights that it set."""
     refinement, one_step = Refinement(fitter.sample, fit.posterior), one_step_cost(fitter, fit)
-    ratings = []
+    # The structure was chosen on these same rows, which counts as a few weights more.
+    chosen, ratings = 0.25 * (fit.n_features**0.5 + np.count_nonzero(fit.design.directions)), []
     for count, trust in enumerate(TRUSTS, 1):
         refinement.loosen(trust)
         error = max(float(refinement.run.rms[0]), float(np.sqrt(fit.evidence.level)))
-        freedom = refinement.freedom + 0.25 * (fit.evidence.factor.shape[0] ** 0.5 + np.count_nonzero(fit.design.directions))
+        freedom = refinement.freedom + chosen
         repeats = persistence(refinement.run.errors[:, 0])
-        charge = float(os.environ.get("AIC", 1.0)) * freedom * repeats / fit.rows
+        charge = freedom * repeats / fit.rows
         cost = _REFINED_WEIGHT * (np.log(error) + charge) + (1 - _REFINED_WEIGHT) * one_step
         ratings.append(Rating(float(cost) + 0.01 * count, one_step, error, repeats, TRUSTS[:count]))
     linearisation = work.sensitivity(len(fitter.sample), fit.n_features)
-    fitter.work += refinement.runs * _run_work(fitter, fit) + refinement.linearisations * linearisation
+    fitter.work += (
+        refinement.runs * _run_work(fitter, fit) + refinement.linearisations * linearisation
+    )
     return min(ratings)
 
 
 def _run_work(fitter: Fitter, fit: Fit) -> float:
-    return work.free_run(len(fitter.sample), len(fit.structure.reads), fit.active.size, fit.n_features)
+    return work.free_run(
+        len(fitter.sample), len(fit.structure.reads), fit.active.size, fit.n_features
+    )

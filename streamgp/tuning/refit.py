@@ -11,15 +11,15 @@ from streamgp.tuning import isotropic, steering
 from streamgp.tuning.choice import Finalist, best_of, best_team
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.fitting import Fit, Fitter
+from streamgp.tuning.lines import Lead, leads_of
 from streamgp.tuning.polish import polish
 from streamgp.tuning.rating import as_fitted
 from streamgp.tuning.sample import Sample
-from streamgp.tuning.search import Lead, first_context, leads_of, search
+from streamgp.tuning.search import first_context, search
 from streamgp.tuning.space import Space
 
-import os
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
-_SEARCH_ROWS = int(os.environ.get("ROWS", 6144))
+_SEARCH_ROWS = 6144
 _POLISH = 4e5  # work for the search among refined models
 _WORTH_A_TRIAL = 0.025  # what the search has to gain on the running model's design
 
@@ -93,19 +93,23 @@ def refit(task: Task) -> Outcome:
     sample = sample.reaching(max(each.fitter.sample.reach for each in searches))
     work = max(each.fitter.work for each in searches)
 
-    learners: list[Learner | None] = [None] * sample.outputs
-    if task.has_all or max(each.gain for each in searches) > _WORTH_A_TRIAL:
-        alone = []
-        for each in searches:
-            if each.best and len(sample) > 3 * len(part):
-                each.best.retune(replace(each.fitter, sample=sample))
-            refined = polish(each.own, _POLISH / sample.outputs**0.5) if refining else []
-            alone.append(best_of(each.own + refined, sample, refining))
-        team = best_team(alone, [each.coupled for each in searches], sample, refining)
-        learners = [member and member.learner() for member in team]
-        choices = [member and _choice(member, each.fitter) for member, each in zip(team, searches, strict=True)]
-    else:
-        choices = [each.best and _description(each.best.fit, each.fitter) for each in searches]
+    if not task.has_all and max(each.gain for each in searches) < _WORTH_A_TRIAL:
+        found = [
+            _description(each.best.fit, each.fitter) if each.best else None for each in searches
+        ]
+        return Outcome([None] * sample.outputs, task.leads, found, sample, work)
+
+    alone = []
+    for each in searches:
+        if each.best and len(sample) > 3 * len(part):
+            each.best.retune(replace(each.fitter, sample=sample))
+        refined = polish(each.own, _POLISH / sample.outputs**0.5) if refining else []
+        alone.append(best_of(each.own + refined, sample, refining))
+    team = best_team(alone, [each.coupled for each in searches], sample, refining)
+    learners = [member.learner() if member else None for member in team]
+    choices = [
+        _choice(m, each.fitter) if m else None for m, each in zip(team, searches, strict=True)
+    ]
     leads = [leads_of(each.own) + leads_of(each.coupled) for each in searches]
     return Outcome(learners, leads, choices, sample, work)
 
@@ -136,7 +140,9 @@ def _search(task: Task, part: Sample, output: int, first_lags: list[int]) -> _Se
     lines = []
     for coupled, each in enumerate(contexts):
         earlier = [lead for lead in leads if bool(lead.design.signals & others) == coupled]
-        lines += search(each, earlier, effort.allowance / len(contexts), effort.fresh, effort.refining)
+        lines += search(
+            each, earlier, effort.allowance / len(contexts), effort.fresh, effort.refining
+        )
     own = [line for line in lines if not line.fit.design.signals & others]
     return _Search(fitter, own, [line for line in lines if line not in own])
 
@@ -148,7 +154,9 @@ def _description(fit: Fit, fitter: Fitter) -> Choice:
 
 def _choice(member: Finalist, fitter: Fitter) -> Choice:
     error = member.error * member.fit.structure.scale
-    return replace(_description(member.fit, fitter), averaged=len(member.members), validation_rmse=error)
+    return replace(
+        _description(member.fit, fitter), averaged=len(member.members), validation_rmse=error
+    )
 
 
 def _refit_isotropic(task: Task) -> Outcome:
@@ -161,7 +169,7 @@ def _refit_isotropic(task: Task) -> Outcome:
     for output in range(sample.outputs):
         fitter = replace(_fitter(task, sample.most_telling(2048), output), limits=(-np.inf, np.inf))
         fit = isotropic.best_fit(fitter, kernel, output)
-        member = fit and Finalist.of(fit, as_fitted(fitter, fit), sample)
-        learners.append(member and member.learner())
-        choices.append(member and _choice(member, fitter))
+        member = Finalist.of(fit, as_fitted(fitter, fit), sample) if fit else None
+        learners.append(member.learner() if member else None)
+        choices.append(_choice(member, fitter) if member else None)
     return Outcome(learners, task.leads, choices, sample, 0.0)

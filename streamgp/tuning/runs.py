@@ -42,7 +42,7 @@ def persistence(errors: Floats) -> float:
     power, estimate = errors @ errors + 1e-300, 1.0
     lag, chance = 1, 3 / np.sqrt(len(errors) + 1)
     while lag < len(errors) // 8:
-        correlation = errors[lag:] @ errors[:-lag] / power
+        correlation = float(errors[lag:] @ errors[:-lag] / power)
         if correlation < max(0.05, chance):
             break
         estimate += 2 * correlation * lag * 0.75  # the trapezoid from this lag to twice it

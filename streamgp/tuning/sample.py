@@ -51,7 +51,7 @@ class Sample:
         return self.scored & (self.age % period >= self.reach)
 
     def free_run_task(self, outputs: tuple[int, ...]) -> tuple[Floats, Flags]:
-        """A record in which the given outputs are left to a simulator, and which it can be scored on."""
+        """A record that leaves the given outputs to a simulator, and where they are scored."""
         if outputs not in self._tasks:
             record, measured = self.held.copy(), ~np.isnan(self.record[:, outputs])
             unknown = self.free[:, None] | ~measured & (self.age >= 0)[:, None]

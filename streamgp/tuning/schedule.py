@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgp.options import Options
+from streamgp.tuning.lines import Lead
 from streamgp.tuning.refit import Effort
-from streamgp.tuning.search import Lead
 
-import os
-_FULL_SEARCH = float(os.environ.get("FULL", 1.1e6))  # the work that a requested refit tops the search up to
-_WORK_RATE = float(os.environ.get("RATE", 1200.0))  # work for a scheduled refit, over the root of the samples so far
+_FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
+_WORK_RATE = 1200.0  # work for a scheduled refit, over the root of the samples so far
 _UPKEEP = 3e4  # work for a refit whose model would have to win a trial
 _YOUNG = 2048  # samples
 
@@ -41,4 +40,6 @@ class Schedule:
         allowance = _WORK_RATE * np.sqrt(min(count, 32768)) if has_all else _UPKEEP
         expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
         stuck = any(not lines or lines[0].hopes.max() < 0.01 for lines in leads)
-        return Effort(allowance, expected, count <= 256 or (stuck and count <= _YOUNG), self.refining)
+        return Effort(
+            allowance, expected, count <= 256 or (stuck and count <= _YOUNG), self.refining
+        )

@@ -102,7 +102,11 @@ class Space:
         kept = design.with_linear(allowed(design.linear, 1))
         if design.window:
             kept = kept.with_window(allowed(design.window, design.depth))
-        return kept if not design.window or kept.window and kept.directions.any(axis=1).all() else None
+        return (
+            kept
+            if not design.window or (kept.window and kept.directions.any(axis=1).all())
+            else None
+        )
 
     def within(self, reach: int) -> "Space":
         lags = {s: (a, min(b, reach)) for s, (a, b) in self.lags.items() if a <= reach}
@@ -112,8 +116,14 @@ class Space:
         """Without the other outputs."""
         return self._keeping([self.output, *self.inputs])
 
-    def without_feedback(self) -> "Space":
-        return replace(self._keeping(self.inputs), differenced=False, integrator=False)
+    def narrower(self) -> list["Space"]:
+        """An integrator, and inputs alone: a local search would not find its way into these."""
+        spaces = []
+        if self.differenced and not self.integrator and self.may_integrate:
+            spaces.append(replace(self, integrator=True))
+        if self.inputs and len(self.lags) > len(self.inputs) and not self.integrator:
+            spaces.append(replace(self._keeping(self.inputs), differenced=False))
+        return spaces
 
     def _keeping(self, signals: list[int]) -> "Space":
         return replace(self, lags={s: lags for s, lags in self.lags.items() if s in signals})

@@ -4,6 +4,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.dependence.tracker import LagTracker
+from streamgp.linalg.cholesky import factorise, solve, whiten
 from streamgp.options import Options
 from streamgp.records.taps import CONSTANT, complete_rows, samples_read, tap_array
 from streamgp.tuning.sample import Sample
@@ -29,7 +30,8 @@ def relevant_lags(sample: Sample, space: Space, residual: Floats) -> list[tuple[
     scores = (found.scores * found.relevant)[: len(signals)]
     for row, (first, last) in zip(scores, space.lags.values(), strict=True):
         row[:first], row[last + 1 :] = 0.0, 0.0
-    peaks, strongest = [], scores.max()
+    peaks: list[tuple[int, int]] = []
+    strongest = scores.max()
     while len(peaks) < _PEAKS and scores.max() > 0.3 * strongest:
         index, lag = map(int, np.unravel_index(scores.argmax(), scores.shape))
         peaks.append((signals[index], lag))
@@ -72,7 +74,7 @@ def first_lags(sample: Sample, options: Options) -> list[int]:
 
 
 def _follows_outputs(sample: Sample, signal: int) -> bool:
-    """A Granger test, weighed against what lag 0 gains."""
+    """Whether past outputs foretell an input (Granger), or it mirrors them between set points."""
     lags = range(1, 1 + max(min(_FEEDBACK_LAGS, len(sample) // 40), 1))
     own = (CONSTANT, *((signal, lag, 0) for lag in lags))
     past = tuple((output, lag, 0) for output in range(sample.outputs) for lag in lags)
@@ -80,14 +82,36 @@ def _follows_outputs(sample: Sample, signal: int) -> bool:
     used = complete_rows(sample.record, np.array(sorted(samples_read(tap_array(taps)))))
     if used.sum() < 2 * len(taps):
         return False
-    triangle = np.linalg.qr(sample.values(taps)[:, used].T, mode="r") ** 2
-    now = len(own) + len(past)
-    foretold = np.log((triangle[len(own) :, now].sum() + 1e-20) / (triangle[now, now] + 1e-20))
-    left = triangle[now + 1 :, now + 1 :].sum(axis=0) + 1e-20
-    gained = np.log1p(triangle[now, now + 1 :] / left).max()
-    chance = (len(past) + 4 * np.sqrt(2 * len(past))) / used.sum()
-    import os
+    values, now = sample.values(taps)[:, used], len(own) + len(past)
+    alone = _unexplained(values[: len(own)], values[now : now + 1])[0]
+    news, *surprises = _unexplained(values[:now], values[now:])
+    foretold = np.log((alone @ alone + 1e-20) / (news @ news + 1e-20))
+    chance = (len(past) + 4 * np.sqrt(2 * len(past))) / len(news)
+    gained = max(_slope_and_gain(news, surprise)[1] for surprise in surprises)
+    if foretold > max(chance, 0.1 * gained):
+        return True
 
-    if os.environ.get("DBG"):
-        print("fb", signal, foretold, chance, gained)
-    return bool(foretold > chance and foretold > 0.1 * gained)
+    # Rare jumps of the set point hide the feedback from that test. But then the input follows
+    # the outputs' noise between the jumps, while the jumps themselves do not reach them at once.
+    jumps = np.abs(news) > 6 * np.quantile(np.abs(news), 0.75)
+    if not 0 < jumps.sum() < len(news) - 2 * len(taps):
+        return False
+    calm, *calm_surprises = _unexplained(values[:now, ~jumps], values[now:, ~jumps])
+    for surprise, calm_surprise in zip(surprises, calm_surprises, strict=True):
+        slope, gain = _slope_and_gain(calm, calm_surprise)
+        if gain > 0.2 and _slope_and_gain(news[jumps], surprise[jumps])[0] / slope < 0.25:
+            return True
+    return False
+
+
+def _unexplained(regressors: Floats, targets: Floats) -> Floats:
+    """The residuals (k, n) of targets (k, n) on regressors (m, n)."""
+    gram = regressors @ regressors.T
+    factor = factorise(gram, 1e-13 * gram.diagonal() + 1e-20)
+    return targets - solve(factor, whiten(factor, targets @ regressors.T)) @ regressors
+
+
+def _slope_and_gain(x: Floats, y: Floats) -> tuple[float, float]:
+    """The slope of y on x, and the log of the ratio by which it shrinks the squares."""
+    slope = float(x @ y / (x @ x + 1e-20))
+    return slope, float(np.log((y @ y + 1e-20) / (np.sum((y - slope * x) ** 2) + 1e-20)))

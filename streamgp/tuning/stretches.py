@@ -29,6 +29,10 @@ class Stretch:
     def stop(self) -> int:
         return self.start + len(self.values)
 
+    def takes(self, time: int) -> bool:
+        """Whether a block that starts at sample `time` goes into this stretch."""
+        return self.stop == time and len(self.values) < STRETCH
+
 
 @dataclass(eq=False)
 class KeptStretches:
@@ -44,18 +48,19 @@ class KeptStretches:
     def start(cls, seed: int, forgetting: float) -> "KeptStretches":
         """With forgetting, only about twice its time constant is kept."""
         span = 2.0 / max(1.0 - forgetting, 1e-12)
-        return cls(seed, int(min(CAPACITY, 2 + span / STRETCH)), forgetful=span < 4 * CAPACITY * STRETCH)
+        return cls(
+            seed, int(min(CAPACITY, 2 + span / STRETCH)), forgetful=span < 4 * CAPACITY * STRETCH
+        )
 
     def __len__(self) -> int:
         return sum(len(stretch.values) for stretch in self.stretches)
 
     def add(self, block: Floats, time: int, new_record: bool, sources: Ints) -> None:
         """Keep a block that starts at sample `time`. `sources` are the active windows' samples."""
-        if not self.stretches or len(self.stretches[-1].values) >= STRETCH or self.stretches[-1].stop < time:
+        if not self.stretches or not self.stretches[-1].takes(time):
             lot = np.random.default_rng([self.seed, time]).random()
             self.stretches.append(Stretch(time, block[:0], [], lot, np.zeros(block.shape[1])))
-            while len(self.stretches) > self.capacity:
-                del self.stretches[self._most_dispensable(sources)]
+            self._make_room(sources)
         last = self.stretches[-1]
         last.values = np.concatenate([last.values, block])
         last.spread = spread_of(last.values)
@@ -83,13 +88,22 @@ class KeptStretches:
     def put_after(self, earlier: "KeptStretches") -> None:
         self.stretches, self.complete = earlier.stretches + self.stretches, earlier.complete
 
-    def end_of_silence(self, spread: Floats) -> int | None:
-        """Where the silence ends, if most of what is kept is a silent start beside this spread.
+    def end_of_silence(self, block: Floats, spread: Floats, outputs: int) -> int | None:
+        """Where the silence ends, if most of what is kept is a silent start beside a new block.
 
-        spread (q,) is that of the outputs in a new block.
+        All outputs must have woken, and some input too: a failing sensor is no awakening.
         """
-        silent = list(takewhile(lambda s: (s.spread[: len(spread)] < QUIET * spread).all(), self.stretches))
-        return silent[-1].stop if 2 * sum(len(s.values) for s in silent) > len(self) else None
+
+        def was_silent(stretch: Stretch) -> bool:
+            woken = stretch.spread < QUIET * spread
+            return bool(woken[:outputs].all() and (woken[outputs:].any() or len(woken) == outputs))
+
+        silent = list(takewhile(was_silent, self.stretches))
+        if 2 * sum(len(stretch.values) for stretch in silent) <= len(self):
+            return None
+        steps = np.abs(np.diff(block[:, :outputs], axis=0))
+        lively = np.mean(steps > silent[-1].spread[:outputs]) > 0.1 or block.shape[1] > outputs
+        return silent[-1].stop if lively else None
 
     def widen(self, count: int) -> None:
         """Append signals that have been missing so far."""
@@ -100,7 +114,7 @@ class KeptStretches:
     @property
     def spread(self) -> Floats:
         """(S,): each signal's largest range within a stretch."""
-        return np.max([stretch.spread for stretch in self.stretches] or [0.0], axis=0)
+        return np.max([stretch.spread for stretch in self.stretches] or [np.zeros(1)], axis=0)
 
     @property
     def record_length(self) -> int:
@@ -124,11 +138,18 @@ class KeptStretches:
         _drop_gross_values(record)
         return Sample(record, ages(time < 0), time, standardisation(record), outputs)
 
+    def _make_room(self, sources: Ints) -> None:
+        """Quiet stretches go first, and may never make up much of a sample."""
+        limit = QUIET * self.spread
+        quiet = [stretch for stretch in self.stretches[:-1] if (stretch.spread <= limit).all()]
+        allowed = max((len(self.stretches) - len(quiet)) // 4, 1)
+        for stretch in quiet[: max(len(quiet) - allowed, len(self.stretches) - self.capacity, 0)]:
+            self.stretches.remove(stretch)
+        while len(self.stretches) > self.capacity:
+            del self.stretches[self._most_dispensable(sources)]
+
     def _most_dispensable(self, sources: Ints) -> int:
-        older, limit = self.stretches[:-_LATEST], QUIET * self.spread
-        quiet = [index for index, s in enumerate(self.stretches[:-1]) if (s.spread <= limit).all()]
-        if quiet:
-            return quiet[0]
+        older = self.stretches[:-_LATEST]
         if self.forgetful:
             return 0
         self.complete = False
@@ -150,7 +171,7 @@ def spread_of(values: Floats) -> Floats:
 
 
 def _drop_gross_values(record: Floats) -> None:
-    """Blank one or two values that lie far outside all the rest: no model could have vetted them."""
+    """Blank one or two values far outside all the rest: they may have come before any model."""
     for values in record.T:
         known = values[~np.isnan(values)]
         if len(known) >= 16:

@@ -13,10 +13,10 @@ from streamgp.sparse.learner import Learner
 from streamgp.sparse.structure import Structure
 from streamgp.sparse.team import Team
 from streamgp.tuning import isotropic, verdicts
+from streamgp.tuning.lines import Lead
 from streamgp.tuning.monitor import MOST_OUTLIERS, Monitor, screen
 from streamgp.tuning.refit import Choice, Effort, Outcome, Task, refit
 from streamgp.tuning.schedule import Schedule
-from streamgp.tuning.search import Lead
 from streamgp.tuning.stretches import QUIET, KeptStretches, spread_of
 from streamgp.tuning.trial import FormerPlant, Trial
 
@@ -90,7 +90,7 @@ class Supervisor:
         if spread.any() or not (record == record[0]).all():  # signals at rest teach nothing new
             idle = long and bool((spread <= QUIET * self.kept.spread).all())
             self._learn(record, filled, errors, time, idle)
-        if long and (end := self.kept.end_of_silence(spread[: len(self.leads)])):
+        if long and (end := self.kept.end_of_silence(block, spread, len(self.leads))):
             self._restart(max(end, time - len(block)), now)
         self.kept.add(block, time, new_record, self.team.origins)
         self._refit_if_due(now)
@@ -139,7 +139,7 @@ class Supervisor:
         if (back := former.score(self.team, history, block)) is not None:
             self.former = None
         if back:
-            self.kept.retire(now - former.matched)
+            self.kept.retire(now - former.matched // 2)  # the first block may hold the upset's end
             self.kept.put_after(former.kept)
             self.leads, self.schedule, self._job = former.leads, former.schedule, None
             self.schedule.due = now
@@ -152,8 +152,10 @@ class Supervisor:
                 job, self._job = self._job, None
                 self._conclude(*job.result(), now)
             return
-        undecided = monitor.streak and now - self.schedule.origin > _RECENT  # a change may be under way
-        if self.frozen or not monitor.alarmed and (undecided or now < self.schedule.due):
+        undecided = (
+            monitor.streak and now - self.schedule.origin > _RECENT
+        )  # a change may be under way
+        if self.frozen or (not monitor.alarmed and (undecided or now < self.schedule.due)):
             return
         self._screen_the_start()
         effort = self.schedule.routine(now, self.options, self.leads, self.kept.complete)

@@ -7,8 +7,8 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.sparse.prediction import Predictor
 from streamgp.sparse.team import Team
+from streamgp.tuning.lines import Lead
 from streamgp.tuning.schedule import Schedule
-from streamgp.tuning.search import Lead
 from streamgp.tuning.stretches import KeptStretches
 
 _ROUND = 2048  # scored samples between verdicts

@@ -20,8 +20,7 @@ from streamgp.tuning.runs import FreeRun
 from streamgp.tuning.sample import Sample
 
 _PARTS = 12  # of the sample, whose errors show how sure a comparison is
-import os
-_SHORT = 3000  # rows; a short sample gets more folds, so that each leaves less out
+_SHORT = range(600, 3000)  # rows; a short sample gets more folds, so that each leaves less out
 
 
 class Folds:
@@ -38,7 +37,9 @@ class Folds:
         """For each fold, the mean that the other folds teach."""
         means, whole = [], self._whole
         for part, (start, stop) in zip(self._parts, _edges(self.sample), strict=True):
-            posterior = replace(whole, gram=whole.gram - part.gram, rows=whole.rows - part.rows).posterior()
+            posterior = replace(
+                whole, gram=whole.gram - part.gram, rows=whole.rows - part.rows
+            ).posterior()
             if self.trusts:
                 posterior = self._refined(self.sample.without(start, stop), posterior)
             means.append(posterior.mean)
@@ -92,6 +93,6 @@ def cross_validate(sample: Sample, team: Sequence[list[MeanFunction]]) -> Floats
 
 def _edges(sample: Sample) -> list[tuple[int, int]]:
     """Folds with equal numbers of scored rows."""
-    counts, folds = np.cumsum(sample.scored), int(os.environ.get("FOLDS", 5)) if 600 < len(sample) < _SHORT else 3
+    counts, folds = np.cumsum(sample.scored), 5 if len(sample) in _SHORT else 3
     cuts = np.searchsorted(counts, counts[-1] * np.arange(1, folds) / folds)
     return list(pairwise([0, *cuts.tolist(), len(sample)]))

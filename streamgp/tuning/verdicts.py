@@ -14,7 +14,7 @@ _HOPELESS = 1.15
 _SETBACK = 1.4
 _CONFLICT = 1.5  # a ratio of mean square errors
 _SURPRISE_WORK = 6e4
-_FEWEST_ROWS = 256
+_FEWEST_ROWS = 128
 
 
 def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome, str]:
@@ -32,9 +32,14 @@ def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome,
         errors = _one_step_variance(_predictor(joint, running), recent)
         suspect = errors > _CONFLICT * _noise(running)
         if suspect.any():
-            length, effort = min(task.record_length, len(recent)), effort._replace(expected_rows=1024)
+            length, effort = (
+                min(task.record_length, len(recent)),
+                effort._replace(expected_rows=1024),
+            )
             fresh = refit(Task(recent, task.options, task.leads, length, effort, True))
-            if (suspect & (errors > _CONFLICT * _noise(_predictor(fresh, running)))).any() and all(fresh.learners):
+            if (suspect & (errors > _CONFLICT * _noise(_predictor(fresh, running)))).any() and all(
+                fresh.learners
+            ):
                 return fresh, "new plant"
         return joint, "surprise"
 
@@ -46,13 +51,17 @@ def standing(outcome: Outcome, new: Team, running: Team, has_all: bool, requeste
     Otherwise its held-out error has to match the running model's on stretches that one has seen.
     """
     sample = outcome.sample.reaching(max(outcome.sample.reach, running.reference.memory))
-    if has_all and (requested or sample.scored.sum() < _FEWEST_ROWS):
+    if has_all and (requested or min(p.rows for p in running.reference.posteriors) < _FEWEST_ROWS):
         return "better"
     if has_all:
         sample = sample.most_telling(8192)
         ratios = _free_run_errors(new, sample) / _free_run_errors(running, sample)
         noisier = (_noise(running.reference) > _CONFLICT**2 * _noise(new.reference)).any()
-        return "worse" if ratios.max() > _SETBACK and _geometric_mean(ratios) > 1 and not noisier else "better"
+        return (
+            "worse"
+            if ratios.max() > _SETBACK and _geometric_mean(ratios) > 1 and not noisier
+            else "better"
+        )
     errors = _free_run_errors(running, sample)
     held_out = [choice and choice.validation_rmse for choice in outcome.choices]
     ratios = np.array([new or old for new, old in zip(held_out, errors, strict=True)]) / errors

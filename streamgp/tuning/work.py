@@ -5,7 +5,11 @@ The search stops by these estimates and not by a clock, so its result is the sam
 
 
 def fit(rows: int, taps: int, windows: int, channels: int, features: int, rounds: int) -> float:
-    gram = features * min(6e-6 * channels, 2e-5 * features) if features > channels else 2e-5 * features**2
+    gram = (
+        features * min(6e-6 * channels, 2e-5 * features)
+        if features > channels
+        else 2e-5 * features**2
+    )
     per_row = 0.023 + 0.0013 * taps + 7e-5 * windows**2 + 0.002 * channels + gram
     return 200 + rows * per_row + 0.0073 * features**2 * (1 + 2 * rounds)
 
@@ -13,7 +17,11 @@ def fit(rows: int, taps: int, windows: int, channels: int, features: int, rounds
 def directions(rows: int, weights: int, windows: int, depth: int, features: int) -> float:
     """The normal equations of one Levenberg-Marquardt step."""
     per_weight = 0.0033 + 3e-6 * features + 2e-5 * weights + 4e-4 * depth
-    return 110 + rows * (0.09 + 0.002 * windows + weights * per_weight) + 1.5e-4 * weights * features**2
+    return (
+        110
+        + rows * (0.09 + 0.002 * windows + weights * per_weight)
+        + 1.5e-4 * weights * features**2
+    )
 
 
 def free_run(rows: int, reads: int, windows: int, features: int) -> float:
