@@ -1,5 +1,6 @@
 """How kernels are compiled, and how many threads BLAS gets."""
 
+import logging
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -8,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import event
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
@@ -15,6 +17,25 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _Announcer(event.Listener):
+    """Says once why the first run is slow. Kernels that load from the cache raise no event."""
+
+    said = False
+
+    def on_start(self, happening: event.Event) -> None:
+        if not self.said and happening.data["dispatcher"].py_func.__module__.startswith("streamgp"):
+            self.said = True
+            logging.getLogger("streamgp").warning(
+                "streamgp: compiling kernels for this machine; later runs skip this"
+            )
+
+    def on_end(self, happening: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def _compile(function: Function, fastmath: set[str]) -> Function:

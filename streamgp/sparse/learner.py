@@ -30,6 +30,8 @@ class Learner:
     rows: float = 0.0  # how many rows it holds, after forgetting
     stated_noise: float = 0.0  # if not zero, used in the bands instead of the residuals' variance
 
+    pinned: bool = False  # whether the active set stays as it is
+
     @classmethod
     def start(cls, structure: Structure, active: ActiveSet | None = None) -> "Learner":
         """A learner that has seen nothing, with a copy of the given windows or with none."""
@@ -53,14 +55,13 @@ class Learner:
         """
         structure, lead = self.structure, self.structure.depth - 1
         points = structure.points(record, first - lead)
+        threshold = np.inf if self.pinned else structure.threshold
         for swaps in range(_MOST_SWAPS + 1):
             active = self.active
             earlier = active.encode(points[:lead])[0]
-            phi, novelty = active.extend(
-                points[lead:], structure.threshold, time, structure.capacity
-            )
+            phi, novelty = active.extend(points[lead:], threshold, time, structure.capacity)
             self._make_room_for_features()
-            if swaps == _MOST_SWAPS or novelty.max() <= structure.threshold:
+            if swaps == _MOST_SWAPS or novelty.max() <= threshold:
                 break
             if active.size < structure.capacity and not swaps:
                 self._repivot(points[lead:], time)

@@ -28,10 +28,13 @@ from streamgp.sparse.step import (
 class Live:
     """All outputs, from the posteriors at a block boundary to the newest sample in `given`."""
 
-    def __init__(self, start: Predictor, given: Floats, history: Floats, gates: int) -> None:
+    def __init__(
+        self, start: Predictor, given: Floats, history: Floats, gates: int, pinned: bool = False
+    ) -> None:
         """given[: len(history)] precedes the boundary.
 
         Up to `gates` wild outputs are treated as gaps, until the block path judges them.
+        If `pinned`, no window is admitted.
         """
         self._start, self._done = start, len(history)
         self._records = np.empty((2, *given.shape))
@@ -39,18 +42,21 @@ class Live:
             given[: self._done],
             history,
         )
-        self._states = [self._state(posterior, given, gates) for posterior in start.posteriors]
+        self._states = [
+            self._state(posterior, given, gates, pinned) for posterior in start.posteriors
+        ]
         self._fields = [tuple(state) for state in self._states]
         self._predictor: Predictor | None = start
         pairs = zip(start.posteriors, self._states, strict=True)
         self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
 
-    def _state(self, posterior: Posterior, given: Floats, gates: int) -> State:
+    def _state(self, posterior: Posterior, given: Floats, gates: int, pinned: bool) -> State:
         structure, first = posterior.structure, self._done
-        active, size = posterior.active.copy(structure.capacity), len(posterior.rotated)
+        capacity = posterior.active.size if pinned else structure.capacity
+        active, size = posterior.active.copy(capacity), len(posterior.rotated)
         taps = np.concatenate([structure.target, structure.linear, structure.window])
         width = max(len(taps), given.shape[1], structure.depth, len(structure.projection))
-        factor, vectors = workspace(np.sqrt(structure.ridge(structure.capacity)), OWN_ROWS, width)
+        factor, vectors = workspace(np.sqrt(structure.ridge(capacity)), OWN_ROWS, width)
         factor[:size, :size] = posterior.factor
         filled = self._records[1, :first]
         phi, novelty = active.encode(structure.points(filled, first - structure.depth))

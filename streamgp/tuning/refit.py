@@ -21,7 +21,7 @@ from streamgp.tuning.space import Space
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
 _POLISH = 4e5  # work for the search among refined models
-_WORTH_A_TRIAL = 0.025  # what the search has to gain on the running model's design
+_WORTH_A_TRIAL = 0.05  # what the search has to gain on the running model's design
 
 
 @dataclass(frozen=True)

@@ -160,8 +160,9 @@ class Stream:
 
     def _view(self) -> Live:
         with single_threaded_blas():
-            current = self.supervisor.team.current()
-            self._live = Live(current, self._buffer, self._history(current), self._gates)
+            team = self.supervisor.team
+            current, pinned = team.current(), team.learners[0].pinned
+            self._live = Live(current, self._buffer, self._history(current), self._gates, pinned)
         return self._live
 
     def _count_skipped(self, record: Floats) -> int:

@@ -15,6 +15,7 @@ _SETBACK = 1.4
 _CONFLICT = 1.5  # a ratio of mean square errors
 _SURPRISE_WORK = 6e4
 _FEWEST_ROWS = 128
+_ENOUGH_ROWS = 4096
 
 
 def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome, str]:
@@ -51,7 +52,9 @@ def standing(outcome: Outcome, new: Team, running: Team, has_all: bool, requeste
     Otherwise its held-out error has to match the running model's on stretches that one has seen.
     """
     sample = outcome.sample.reaching(max(outcome.sample.reach, running.reference.memory))
-    if has_all and (requested or min(p.rows for p in running.reference.posteriors) < _FEWEST_ROWS):
+    # On few rows, a requested refit's caution would look like a setback.
+    fewest = _ENOUGH_ROWS if requested else _FEWEST_ROWS
+    if has_all and min(posterior.rows for posterior in running.reference.posteriors) < fewest:
         return "better"
     if has_all:
         sample = sample.most_telling(8192)
