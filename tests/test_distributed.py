@@ -10,9 +10,13 @@ import pytest
 
 import streamgp
 from streamgp import Identifier, distributed
+from streamgp.benchmarks.records import BENCHMARKS
+from streamgp.benchmarks.suite import free_run_rmse
 from streamgp.distributed import learning
-from streamgp.distributed.sampling import SAMPLE_ROWS
-from streamgp.distributed.shares import learn_partition
+from streamgp.distributed.partitions import split_rows
+from streamgp.distributed.sampling import SAMPLE_ROWS, Excerpt
+from streamgp.distributed.shares import learn_partition, sample_partition
+from streamgp.records.columns import Columns
 from tests.plants import NOISE, coupled, one_step_error, plant, state_of
 
 U, Y = plant(70_001, seed=1)
@@ -170,6 +174,15 @@ def test_several_named_signals():
     assert_same(parallel, serial(model, (u, y)), test)
 
 
+def test_a_stated_kernel_and_short_records_in_files(tmp_path):
+    kernel = streamgp.Isotropic(memory=4, p=2, theta=(4.0, 1.0, 0.3, 0.01))
+    model = Identifier(kernel=kernel, budget=60).fit(*plant(200))
+    records = [plant(length, length) for length in (3, 40, 1024, 1025)]
+    parallel = distributed.fork(model)
+    distributed.learn_files(parallel, write_files(tmp_path, records), 1, 2)
+    assert_same(parallel, serial(model, *records))
+
+
 def test_no_input():
     model = Identifier().fit(None, Y[:500])
     parallel = distributed.fork(model)
@@ -185,10 +198,6 @@ def test_a_record_no_longer_than_the_sample_is_simply_fitted(model):
 
 
 def test_the_sample_is_bounded_and_holds_rare_swings_but_no_silence():
-    from streamgp.distributed.partitions import split_rows
-    from streamgp.distributed.sampling import Excerpt
-    from streamgp.distributed.shares import sample_partition
-    from streamgp.records.columns import Columns
 
     u = np.random.default_rng(0).uniform(-1, 1, 400_000)
     u[:200_000] *= 1e-3
@@ -206,8 +215,6 @@ def test_the_sample_is_bounded_and_holds_rare_swings_but_no_silence():
 
 
 def test_weights_refined_on_the_free_run_survive_the_merge(data_folder, monkeypatch):
-    from streamgp.benchmarks.records import BENCHMARKS
-    from streamgp.benchmarks.suite import free_run_rmse
 
     monkeypatch.setattr(distributed.sampling, "SAMPLE_ROWS", 12_288)
     train, tests, window = BENCHMARKS["emps"].read(data_folder)

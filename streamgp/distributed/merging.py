@@ -4,12 +4,13 @@ import copy
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from streamgp.compiled import single_threaded_blas
 from streamgp.distributed.sampling import Excerpt
-from streamgp.distributed.shares import Share, is_pinned, pinned_team
+from streamgp.distributed.shares import Share, pinned_team
 from streamgp.identifier import Identifier
 from streamgp.options import Options
 from streamgp.sparse.learner import Learner
@@ -34,18 +35,16 @@ def fork(model: Identifier) -> Identifier:
 def merge(model: Identifier, forks: Iterable[Identifier]) -> Identifier:
     """A new model that has learned the data of `model` and then those of each of its forks."""
     stream = settled(model)
-    if isinstance(forks, Identifier):
-        forks = [forks]
-    shares, seen = [share_of(stream)], [model]
-    for number, other in enumerate(forks):
+    total, seen = share_of(stream), WeakSet([model])  # forks may be loaded one at a time
+    for number, other in enumerate([forks] if isinstance(forks, Identifier) else forks):
         forked = settled(other)
-        if any(other is earlier for earlier in seen):
+        if other in seen:
             raise ValueError(f"fork {number} is given twice, so its data would count twice")
         if reason := _obstacle(model, stream, other, forked):
             raise ValueError(f"fork {number} cannot be merged exactly: {reason}")
-        shares = [Share.joined([*shares, share_of(forked)])]
-        seen.append(other)
-    return holding(model, stream, shares[0])
+        total = Share.joined([total, share_of(forked)])
+        seen.add(other)
+    return holding(model, stream, total)
 
 
 def check_mergeable(options: Options) -> None:
@@ -93,7 +92,7 @@ def _teach(stream: Stream, learners: list[Learner]) -> None:
     """Run these learners, and unless they are a fork's, judge outliers by them from now on."""
     team = stream.supervisor.team
     with single_threaded_blas():
-        _run(stream, replace(team, learners=learners) if is_pinned(team) else Team.of(learners))
+        _run(stream, replace(team, learners=learners) if learners[0].pinned else Team.of(learners))
 
 
 def _run(stream: Stream, team: Team) -> None:
@@ -114,19 +113,15 @@ def _obstacle(model: Identifier, stream: Stream, other: Identifier, forked: Stre
         return f"its signals are {signals[0]}, not {signals[1]}"
     learners = stream.supervisor.team.learners, forked.supervisor.team.learners
     for name, ours, theirs in zip(model.output_names, *learners, strict=True):
-        if not _equal(
-            replace(theirs.structure, threshold=ours.structure.threshold), ours.structure
-        ):
+        if not _equal(ours.structure, theirs.structure):
             return (
                 f"it has another structure or scaling for {name!r}. Make it with fork(model), "
                 "and refit neither before the merge"
             )
-        if not is_pinned(forked.supervisor.team):
+        if not theirs.pinned:
             return "it was not made by fork(model), so data that both have seen would count twice"
         if not _equal(_windows(ours), _windows(theirs)):
-            return (
-                f"it has another active set for {name!r}: the model has learned on since the fork"
-            )
+            return f"it has another active set for {name!r}: the model grew after the fork"
     return None
 
 

@@ -1,17 +1,21 @@
 """The pieces of data that one task reads: a range of rows of arrays, or a file."""
 
 import math
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.records.columns import Columns
-from streamgp.records.files import RecordReader
+from streamgp.records.files import Hints, RecordReader
 from streamgp.tuning.stretches import STRETCH
 
-_PARTITION_VALUES = 1 << 19  # 4 MB: a second's work at most, and light enough to send with a task
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Names = str | int | Sequence[str | int] | None
+_PARTITION_VALUES = 1 << 19  # 4 MB: light enough to send with a task
 
 
 class Rows(NamedTuple):
@@ -30,23 +34,35 @@ class Rows(NamedTuple):
 class File(NamedTuple):
     """A whole record, which the task reads for itself."""
 
-    path: str
-    reading: dict[str, Any]  # the arguments of a RecordReader
+    reader: Callable[[], RecordReader]
     sample_time: float | None  # what the file's time column has to show
     record: int
     start: int = 0
     overlap: int = 0
 
     def chunks(self, columns: Columns) -> Iterator[Floats]:
-        reader = RecordReader(self.path, **self.reading)
+        reader = self.reader()
         for u, y in reader.chunks():
             found, expected = reader.sample_time, self.sample_time
             if found and expected and not math.isclose(found, expected, rel_tol=0.05):
-                raise ValueError(f"{self.path} has a sample time of {found:g}, not {expected:g}")
+                raise ValueError(f"{reader.name} has a sample time of {found:g}, not {expected:g}")
             yield columns.record(u, y)[0]
 
 
 Partition = Rows | File
+
+
+def first_rows(u: Any, y: Any) -> tuple[Any, Any]:
+    """The first sample of u and of y, once their lengths are checked."""
+    for signals, role in ((y, "y"), (y if u is None else u, "u")):
+        if not hasattr(signals, "__len__") or isinstance(signals, dict):
+            raise ValueError(f"{role} must be an array or a frame, not {type(signals).__name__}")
+    if u is not None and len(u) != len(y):
+        raise ValueError(f"u has {len(u)} samples, but y has {len(y)}: their lengths must be equal")
+    heads = (_sliced(each, slice(1)) for each in (u, y))
+    # A Dask array's name is a hash, not a signal's.
+    first_u, first_y = (np.asarray(each) if hasattr(each, "dask") else each for each in heads)
+    return first_u, first_y
 
 
 def split_rows(u: Any, y: Any, signals: int, longest_lag: int, workers: int) -> list[Rows]:
@@ -59,10 +75,36 @@ def split_rows(u: Any, y: Any, signals: int, longest_lag: int, workers: int) -> 
     rows = min(_PARTITION_VALUES // signals, len(y) // (4 * workers))
     step = max(rows // STRETCH * STRETCH, 8 * overlap)
     partitions = []
-    for start in range(0, len(y), step):
+    for start in range(0, max(len(y), 1), step):
         span = slice(max(start - overlap, 0), start + step)
-        partitions.append(Rows(None if u is None else u[span], y[span], start, start - span.start))
+        partitions.append(Rows(_sliced(u, span), _sliced(y, span), start, start - span.start))
     return partitions
+
+
+def split_files(
+    paths: Paths,
+    inputs: Names,
+    outputs: Names,
+    time: str | int | bool,
+    hints: Hints | None,
+    sample_time: float | None,
+) -> tuple[list[File], RecordReader]:
+    """A partition for each file, and the reader of the first, which knows its sample time."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise ValueError("no files were given")
+    for path in listed:
+        if not os.path.isfile(path):
+            raise ValueError(f"{path} is not a file")
+    u, y = ([names] if isinstance(names, str | int) else names or () for names in (inputs, outputs))
+    readers = [
+        partial(RecordReader, os.path.abspath(path), u, y, time=time, hints=hints)
+        for path in listed
+    ]
+    first = readers[0]()
+    next(first.chunks())
+    expected = sample_time or first.sample_time
+    return [File(reader, expected, number) for number, reader in enumerate(readers)], first
 
 
 def stretches_of(partition: Partition, columns: Columns) -> Iterator[tuple[int, Floats]]:
@@ -70,6 +112,10 @@ def stretches_of(partition: Partition, columns: Columns) -> Iterator[tuple[int, 
     start = partition.start - partition.overlap
     for index, values in enumerate(_recut(partition.chunks(columns), len(columns.names))):
         yield start + index * STRETCH, values
+
+
+def _sliced(signals: Any, rows: slice) -> Any:
+    return None if signals is None else getattr(signals, "iloc", signals)[rows]
 
 
 def _recut(chunks: Iterable[Floats], signals: int) -> Iterator[Floats]:

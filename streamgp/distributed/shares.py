@@ -68,14 +68,10 @@ def pinned_team(predictor: Predictor) -> Team:
     The predictor stays their reference, so an outlier is judged alike wherever it is learned.
     """
     learners = [
-        Learner.start(replace(each.structure, threshold=np.inf), each.active)
+        replace(Learner.start(each.structure, each.active), pinned=True)
         for each in predictor.posteriors
     ]
     return Team(learners, predictor, _NEVER_STALE)
-
-
-def is_pinned(team: Team) -> bool:
-    return all(each.structure.threshold == np.inf for each in team.learners)
 
 
 def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
