@@ -214,6 +214,15 @@ def test_the_sample_is_bounded_and_holds_rare_swings_but_no_silence():
         np.testing.assert_array_equal(excerpt.stretches[3].values[:, 0], u[starts[-1][3] :][:1024])
 
 
+@pytest.mark.parametrize("key", ["tanks", "debutanizer"])
+def test_real_records_with_saturation_averaging_and_spikes_in_the_inputs(key, data_folder):
+    train, tests, _ = BENCHMARKS[key].read(data_folder)
+    model, record = Identifier().fit(*train), [np.tile(each, (20, 1)) for each in train]
+    parallel = distributed.fork(model)
+    distributed.learn(parallel, *record)
+    assert_same(parallel, serial(model, record), *tests.values())
+
+
 def test_weights_refined_on_the_free_run_survive_the_merge(data_folder, monkeypatch):
 
     monkeypatch.setattr(distributed.sampling, "SAMPLE_ROWS", 12_288)

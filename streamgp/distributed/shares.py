@@ -15,6 +15,7 @@ from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.distributed.partitions import Partition, stretches_of
 from streamgp.distributed.sampling import Excerpt
 from streamgp.records.columns import Columns
+from streamgp.records.taps import complete_rows
 from streamgp.sparse.learner import Learner
 from streamgp.sparse.prediction import Predictor
 from streamgp.sparse.team import Team
@@ -113,20 +114,23 @@ class _Batch:
     def open(self, record: Floats, start: int, lead: int) -> None:
         """Begin with the stretch record[lead:], whose first sample is number `start`."""
         self._record, self._start, self._lead = record, start, lead
-        self._moving = np.ones(len(record) - lead, dtype=bool)
+        self._wanted = np.ones((len(self.team.learners), len(record) - lead), dtype=bool)
 
     def learn(
         self, record: Floats, filled: Floats, errors: Floats, time: int, new_record: bool
     ) -> None:
-        at = time - self._start
-        self._record[at : at + len(record)] = record
+        rows = slice(time - self._start, time - self._start + len(errors))
+        self._record[self._lead :][rows] = record[self._lead :]
         if self.tunes and (record == record[0]).all():  # signals at rest teach nothing new
-            self._moving[at : at + len(errors)] = False
+            self._wanted[:, rows] = False
+        elif np.isnan(record[: self._lead]).any():  # an earlier input may only now be blanked
+            for wanted, learner in zip(self._wanted, self.team.learners, strict=True):
+                wanted[rows] = complete_rows(record, learner.structure.reads)[self._lead :]
 
     def absorb(self) -> Floats:
         """Learn the stretch, and return it without its outliers."""
-        for learner in self.team.learners:
+        for wanted, learner in zip(self._wanted, self.team.learners, strict=True):
             design, used = learner.encode(self._record, self._lead, self._start)
-            used[-len(self._moving) :] &= self._moving
+            used[-len(wanted) :] &= wanted
             learner.absorb(design, used)
         return self._record[self._lead :]
