@@ -20,6 +20,7 @@ import control
 import numpy as np
 from scipy.io import loadmat
 from scipy.signal import lfilter
+from timing import fastest
 
 import streamgp
 from streamgp.export import to_c, to_casadi
@@ -42,17 +43,6 @@ void run(const double *u, double *y, int n) {
     }
 }
 """
-
-
-def fastest(function, repeats=5):
-    """Seconds for one call, after one to warm up."""
-    function()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return min(times)
 
 
 def compare(task, ours, count, peers):

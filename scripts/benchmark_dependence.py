@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 from scipy.signal import lfilter
+from timing import fastest
 
 from streamgp import dependence
 
@@ -81,10 +82,6 @@ METHODS = {
 }
 
 
-def seconds(work, repeat=3):
-    return min(timeit.repeat(work, number=1, repeat=repeat))
-
-
 def speed(rng):
     u, y, lags = plant(rng, 100_000, 0.5, 1.0, list(SHAPES))
     times = {}
@@ -140,7 +137,9 @@ def measures(rng):
             rows[f"{name}, update_many"] = partial(in_a_block, kind, u, y)
         rows |= {f"{name}, one lag": partial(method, u, y, 1) for name, method in METHODS.items()}
         for name, work in rows.items():
-            print(f"{count:7} samples  {name:36} {seconds(work) / len(u) * 1e6:7.3f} µs a sample")
+            print(
+                f"{count:7} samples  {name:36} {fastest(work, 3) / len(u) * 1e6:7.3f} µs a sample"
+            )
 
 
 def alarms(rng, trials=1000):

@@ -19,6 +19,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv
+from timing import fastest
 
 from streamgp.records.files import RecordReader
 
@@ -70,21 +71,12 @@ def readers(path, names, separator, timed):
     return found
 
 
-def best_time(read):
-    times = []
-    for _ in range(5):
-        start = perf_counter()
-        read()
-        times.append(perf_counter() - start)
-    return min(times)
-
-
 def report_speed(path):
     random = np.random.default_rng(0)
     for title, (rows, width, used, number, separator, timed) in TABLES.items():
         write_table(path, random.standard_normal((rows, width)), number, separator, timed)
         found = readers(path, [f"x{n}" for n in range(used)], separator, timed)
-        times = {name: best_time(read) for name, read in found.items()}
+        times = {name: fastest(read) for name, read in found.items()}
         cells = (f"{k} {1e3 * t:.1f} ms ({t / times['streamgp']:.1f}x)" for k, t in times.items())
         print(f"{title:24}", *cells, sep="  ", flush=True)
 

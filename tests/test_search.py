@@ -1,9 +1,17 @@
 """The structure search finds the plant."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from streamgp import Identifier
+from streamgp.records.taps import CONSTANT
+from streamgp.tuning.design import Design
+from streamgp.tuning.directions import normal_equations
+from streamgp.tuning.fitting import Fitter
+from streamgp.tuning.sample import Sample, standardisation
+from tests import naive
 from tests.plants import NOISE, one_step_error, plant, respond, rms
 
 
@@ -118,3 +126,23 @@ def test_few_measurements_of_many_inputs_are_not_interpolated():
     y = u[:, 0] + 0.3 * random.normal(size=2400)
     model = Identifier().fit(u[:2000], np.where(np.arange(2000) % 10, np.nan, y[:2000]))
     assert rms((model.simulate(u) - y)[:2000]) < 0.4
+
+
+def test_the_gradient_of_the_directions_matches_finite_differences():
+    random = np.random.default_rng(0)
+    u = random.normal(size=600)
+    record = np.column_stack([respond(u + 0.5 * np.roll(u, 1)), u])
+    sample = Sample(record, np.arange(600), np.arange(600), standardisation(record), 1, 10)
+    start = Design((0, 0, 0), (CONSTANT, (0, 1, 0)), depth=3)
+    design = start.with_direction({(1, 1, 0): 1.0, (1, 2, 0): 0.2, (0, 1, 0): 0.1}, 1.5)
+    fitter = Fitter(sample, 640)
+    fit = fitter.fit(design, rounds=2)
+
+    def half_squares(directions):
+        structure = replace(fit.structure, projection=directions[None] / 1.5)
+        phi = fit.active.encode(structure.points(record))[0]
+        residual = structure.design(record, phi).times(np.append(1.0, -fit.evidence.weights))
+        return 0.5 * np.sum(residual[fit.used] ** 2)
+
+    expected = naive.central_differences(half_squares, fit.design.directions[0])
+    np.testing.assert_allclose(-normal_equations(fitter, fit)[1], expected, rtol=1e-4)

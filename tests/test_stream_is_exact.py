@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamgp import Identifier, Isotropic
+from streamgp import ExactGP, Identifier, Isotropic
 from streamgp.kernels.gaussian import gaussian_matrix
 from streamgp.sparse.active import ActiveSet
 from streamgp.sparse.learner import Learner
@@ -194,3 +194,13 @@ def test_the_isotropic_kernel_can_be_refitted():
     assert model.history[-1].choices[0].p == 1
     assert model.relevant_lags == {"y0": {"u0": list(range(1, 9))}}
     assert one_step_error(model) < 1.5 * NOISE
+
+
+def test_the_stream_and_batch_mode_agree():
+    (u, y), (new_u, new_y), theta = plant(150), plant(40, 1), (3.0, 0.5, 0.2, 0.01)
+    batch = ExactGP(memory=5, p=2, theta=theta, optimizer=None, standardise=False).fit(u, y)
+    stream = Identifier(kernel=Isotropic(5, 2, theta, outputs=True, threshold=0.0), budget=800)
+    stream.learn(u, y)
+    results = [np.array(m.predict(new_u, new_y, return_std=True))[:, 5:] for m in (stream, batch)]
+    np.testing.assert_allclose(*results, atol=1e-6)
+    assert stream.predictor().posteriors[0].cost == pytest.approx(batch.J, abs=1e-6)

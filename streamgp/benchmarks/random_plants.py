@@ -51,7 +51,9 @@ def _excitation(random: Random, n: int) -> Floats:
         return _unit(random.uniform(-1, 1, n))
     if style == 1:
         return _unit(lfilter(*butter(3, random.uniform(0.15, 0.6)), random.standard_normal(n)))
-    return _unit(random.uniform(-1, 1, n)[np.cumsum(random.random(n) < random.uniform(0.1, 0.4)) - 1])
+    return _unit(
+        random.uniform(-1, 1, n)[np.cumsum(random.random(n) < random.uniform(0.1, 0.4)) - 1]
+    )
 
 
 def _response(random: Random, kind: str, u: Floats) -> Floats:

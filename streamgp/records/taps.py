@@ -67,7 +67,8 @@ def tap_values(
 ) -> Floats:
     """Values (k, n - first) of the taps from time `first` on, with `gap` where one is missing."""
     out = np.empty((len(taps), len(record) - first))
-    _fill_tap_values(np.array(record.T, order="C"), taps, scaling, gap, out)
+    needed = record[max(first - int(taps[:, 1].max(initial=0)) - 1, 0) :]
+    _fill_tap_values(np.array(needed.T, order="C"), taps, scaling, gap, out)
     return out
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats, summing_kernel
 from streamgp.linalg.cholesky import whiten
+from streamgp.sparse.mean import MeanFunction
 from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.sensitivity import feedback_lags, linearise, propagate
 
@@ -32,7 +33,10 @@ def variance(posteriors: Sequence[Posterior], filled: Floats, known: Flags, hori
         for start, stop in _pieces(n, max(_PIECE, overlap)):
             back = min(overlap, start)
             shocks, rows, feedback = _errors(
-                posteriors, filled[: first + stop], first + start - back
+                posteriors,
+                filled[: first + stop],
+                first + start - back,
+                lags if gaps or overlap else 0,
             )
             own = shocks + np.column_stack([np.einsum("tf,tf->t", row, row) for row in rows])
             piece = total[start:stop]
@@ -60,7 +64,7 @@ def shock_variance(posteriors: Sequence[Posterior], filled: Floats, first: int) 
     """Variance (n, q) of the noise plus the novelty along filled[first:]."""
     out = np.empty((len(filled) - first, len(posteriors)))
     for start, stop in _pieces(len(out), _PIECE):
-        out[start:stop] = _errors(posteriors, filled[: first + stop], first + start)[0]
+        out[start:stop] = _errors(posteriors, filled[: first + stop], first + start, 0)[0]
     return out
 
 
@@ -69,12 +73,12 @@ def _pieces(n: int, length: int) -> Iterator[tuple[int, int]]:
 
 
 def _errors(
-    posteriors: Sequence[Posterior], filled: Floats, first: int
+    posteriors: Sequence[Posterior], filled: Floats, first: int, lags: int
 ) -> tuple[Floats, list[Floats], Floats]:
-    """Shock variances (n, q), the effect (n, D) of unit weight errors, and the feedback."""
+    """Shock variances (n, q), the effect (n, D) of unit weight errors, and feedback, if lags."""
     shocks, rows, feedback = [], [], []
     for posterior in posteriors:
-        along = linearise(posterior, filled, first, len(posteriors), feedback_lags(posteriors))
+        along = linearise(posterior, filled, first, len(posteriors) if lags else 0, lags)
         scale = posterior.structure.scale
         shocks.append((posterior.noise + along.novelty) * scale**2)
         rows.append(whiten(posterior.factor, along.rows) * (scale * np.sqrt(posterior.noise)))
@@ -91,10 +95,15 @@ def _saturation(posteriors: Sequence[Posterior], outputs: Floats) -> Floats:
     limits = np.full(outputs.shape, np.inf)
     for o, posterior in enumerate(posteriors):
         structure = posterior.structure
-        level = (structure.window[:, 0] < len(posteriors)) & (structure.window[:, 2] == 0)
-        if level.any():
+        if any(_bends_a_level(each, len(posteriors)) for each in posterior.mean.summands):
             limits[:, o] = 2 * structure.scale**2 + (outputs[:, o] - structure.scaling[0, o]) ** 2
     return limits
+
+
+def _bends_a_level(mean: MeanFunction, outputs: int) -> bool:
+    """Whether z moves when an output shifts at all its lags at once."""
+    shifts = mean.projection @ (mean.reads[:, :1] == np.arange(outputs))
+    return bool((np.abs(shifts) > 1e-9 * np.abs(mean.projection).max(initial=0.0)).any())
 
 
 @summing_kernel

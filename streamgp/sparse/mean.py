@@ -6,6 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel
 from streamgp.kernels.gaussian import gaussian_matrix
+from streamgp.records.taps import tap_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +56,13 @@ class MeanFunction:
             wanted, windowed = each.reads[:, 0] < signals, each.projection.any(axis=0)
             out[:, each.reads[wanted, 0], each.reads[wanted, 1]] += each.linear[wanted]
             if (wanted := wanted & windowed).any():
-                times = np.arange(first - len(each.heights) + 1, len(filled))[:, None]
-                signal, lag = each.reads[windowed].T
-                values = filled[times - lag, signal] - each.offsets[windowed]
-                slope = slopes(values @ each.projection[:, windowed].T, each.centres, each.heights)
+                taps = np.column_stack([each.reads[windowed], np.zeros(windowed.sum(), int)])
+                scaling = np.ones((2, filled.shape[1]))
+                scaling[0, taps[:, 0]] = each.offsets[windowed]
+                values = tap_values(filled, taps, scaling, first - len(each.heights) + 1)
+                slope = slopes(
+                    (each.projection[:, windowed] @ values).T, each.centres, each.heights
+                )
                 through = np.ascontiguousarray(each.projection[:, wanted])
                 _add_chain(slope, through, each.reads[wanted], out)
         return out

@@ -24,7 +24,7 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
     """
     damping = _FIRST_DAMPING
     for _ in range(steps if len(fit.design.window) > 1 else 0):
-        hessian, gradient, metric = _normal_equations(fitter, fit)
+        hessian, gradient, metric = normal_equations(fitter, fit)
         weights = fit.design.directions.ravel()
         precision = metric.diagonal() * len(fit.design.window) / _PRIOR_POWER
         hessian += np.diag(fit.evidence.level * precision)
@@ -63,7 +63,7 @@ def _step(hessian: Floats, gradient: Floats, metric: Floats, damping: float) -> 
         damping *= 5
 
 
-def _normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]:
+def normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]:
     """JᵀJ with J projected off the features, Jᵀ e, and the metric of a step."""
     design, active = fit.design, fit.active
     taps = fitter.sample.values(design.window)

@@ -102,7 +102,7 @@ def refit(task: Task) -> Outcome:
     alone = []
     for each in searches:
         if each.best and len(sample) > 3 * len(part):
-            each.best.retune(replace(each.fitter, sample=sample))
+            each.best.retune(replace(each.fitter, sample=sample, costs={}))
         refined = polish(each.own, _POLISH / sample.outputs**0.5) if refining else []
         alone.append(best_of(each.own + refined, sample, refining))
     team = best_team(alone, [each.coupled for each in searches], sample, refining)

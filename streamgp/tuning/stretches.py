@@ -153,9 +153,8 @@ class KeptStretches:
         if self.forgetful:
             return 0
         self.complete = False
-        held = np.array(
-            [np.count_nonzero((s.start <= sources) & (sources < s.stop)) for s in older]
-        )
+        ends = np.searchsorted(np.sort(sources), [(s.start, s.stop) for s in older])
+        held = ends[:, 1] - ends[:, 0]
         lots = np.array([stretch.lot for stretch in older])
         richest = np.argsort(-held, kind="stable")[:_MOST_SOURCES]
         lots[richest[held[richest] > 0]] = -1.0
@@ -167,7 +166,7 @@ def spread_of(values: Floats) -> Floats:
     ordered = np.sort(values.T, axis=1)  # gaps go last
     counts = len(values) - np.isnan(ordered).sum(axis=1)
     trim, signals = np.where(counts > 64, 1, 0), np.arange(len(ordered))
-    return np.nan_to_num(ordered[signals, counts - 1 - trim] - ordered[signals, trim])
+    return np.fmax(ordered[signals, counts - 1 - trim] - ordered[signals, trim], 0.0)
 
 
 def _drop_gross_values(record: Floats) -> None:
