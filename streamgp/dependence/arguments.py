@@ -1,30 +1,18 @@
 """Checks of the options and samples that several measures share."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.records.signals import LARGEST_VALUE, Signals, as_signals
+from streamgp.records.checks import checked_number
+from streamgp.records.signals import LARGEST_VALUE, Signals, as_signals, check_lengths
 
 
 def checked_forgetting(forgetting: float) -> float:
     """The factor by which each new sample shrinks the weight of the earlier ones."""
-    if not isinstance(forgetting, Real) or not 0.9 <= forgetting <= 1:
-        raise ValueError(
-            f"forgetting must be between 0.9 and 1, not {forgetting!r}: 1 forgets nothing, "
-            "and 0.999 remembers about 1,000 samples"
-        )
-    return float(forgetting)
-
-
-def checked_fraction(value: float, name: str) -> float:
-    """A number in [0, 1]."""
-    if not isinstance(value, Real) or not 0 <= value <= 1:
-        raise ValueError(f"{name} must be between 0 and 1, not {value!r}")
-    return float(value)
+    return checked_number(forgetting, "forgetting", 0.9, 1)
 
 
 def many_rows(data: Any, role: str) -> Signals:
@@ -69,29 +57,18 @@ def gap_rows(rows: Floats) -> Flags:
     return np.asarray(np.isnan(rows.T, order="C").all(0))
 
 
-def names_of(signals: Signals, role: str) -> tuple[str, ...]:
-    """The given names, or u0, u1, ... for the role "u"."""
-    return signals.names or tuple(f"{role}{k}" for k in range(signals.values.shape[1]))
-
-
 def in_order(signals: Signals, names: tuple[str, ...], role: str) -> Floats:
     """The values with their columns in the order of `names`."""
-    values, given, _ = signals
-    if values.shape[1] != len(names):
-        raise ValueError(f"{role} has {values.shape[1]} signals, but it had {len(names)} before")
-    if not given or given == names:
-        return values
-    if set(given) != set(names):
-        raise ValueError(f"{role} has the signals {list(given)}, but it had {list(names)} before")
-    return values[:, [given.index(name) for name in names]]
+    if (count := signals.values.shape[1]) != len(names):
+        raise ValueError(f"{role} has {count} signals, but it had {len(names)} before")
+    return signals.ordered(names, role)
 
 
 def beside(x: Signals, y: Signals, role: str) -> Floats:
     """The columns of x, then the single signal y."""
     if y.values.shape[1] != 1:
         raise ValueError(f"y must be one signal, not {y.values.shape[1]}")
-    if len(x.values) != len(y.values):
-        raise ValueError(f"{role} has {len(x.values)} samples, but y has {len(y.values)}")
+    check_lengths(x.values, y.values, role)
     return np.hstack([x.values, y.values])
 
 
@@ -107,4 +84,4 @@ def pairs(x: Any, y: Any) -> Floats:
 
 def named_columns(signals: Signals, role: str) -> dict[str, Floats]:
     """Each signal by its name."""
-    return dict(zip(names_of(signals, role), signals.values.T, strict=True))
+    return dict(zip(signals.labels(role), signals.values.T, strict=True))

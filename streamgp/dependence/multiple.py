@@ -14,7 +14,6 @@ from streamgp.dependence.arguments import (
     checked_forgetting,
     in_order,
     many_rows,
-    names_of,
     one_row,
     plain_numbers,
 )
@@ -81,7 +80,7 @@ class MultipleDependence:
         if self._summary is None:
             if not 2 <= rows.shape[1] <= MOST_SIGNALS:
                 raise ValueError(f"give from 2 to {MOST_SIGNALS} signals, not {rows.shape[1]}")
-            self._names, self._has_y = names_of(x, "x"), y is not None
+            self._names, self._has_y = x.labels("x"), y is not None
             self._summary = Summary(_gram, rows.shape[1], self.forgetting)
         self._summary.add(rows)
 

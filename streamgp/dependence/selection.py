@@ -8,18 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.dependence.arguments import (
-    beside,
-    checked_fraction,
-    gap_rows,
-    many_rows,
-    named_columns,
-    names_of,
-)
+from streamgp.dependence.arguments import beside, gap_rows, many_rows, named_columns
 from streamgp.dependence.multiple import MultipleDependence
 from streamgp.dependence.summary import Summary
 from streamgp.dependence.tables import joint_table, maximal_correlation
 from streamgp.dependence.tracker import LagTracker
+from streamgp.records.checks import checked_number
 from streamgp.records.signals import Signals, as_signals
 
 _FEWEST_SAMPLES = 20
@@ -103,9 +97,8 @@ def select_inputs(
     `measure` is a function of two arrays, or a statistic (or its class) with `update` and `get`.
     The default is the maximal correlation.
     """
-    return _select_inputs(
-        many_rows(u, "u"), many_rows(y, "y"), kappa, measure, max_lag, past_output, screen
-    )
+    inputs, output = many_rows(u, "u"), many_rows(y, "y")
+    return _select_inputs(inputs, output, kappa, measure, max_lag, past=past_output, screen=screen)
 
 
 def select_outputs(
@@ -124,13 +117,14 @@ def select_outputs(
     An output's dependence is `multiple` on the relevant lags of the inputs that `select_inputs`
     keeps for it. `multiple` takes the same forms as `measure`, with an x of shape (n, k).
     """
-    mu_min, eta_max = checked_fraction(mu_min, "mu_min"), checked_fraction(eta_max, "eta_max")
+    mu_min = checked_number(mu_min, "mu_min", 0, 1)
+    eta_max = checked_number(eta_max, "eta_max", 0, 1)
     inputs, outputs = many_rows(u, "u"), many_rows(y, "y")
     columns = named_columns(inputs, "u")
     remaining = []
     for name, target in named_columns(outputs, "y").items():
         output = Signals(target[:, None], (name,), True)
-        chosen = _select_inputs(inputs, output, kappa, measure, max_lag, False, True)
+        chosen = _select_inputs(inputs, output, kappa, measure, max_lag, past=False, screen=True)
         gaps = gap_rows(beside(inputs, output, "u"))
         each = max(_MOST_COLUMNS // max(len(chosen.kept), 1), 1)
         x = [_delayed(columns[k], lag, gaps) for k in chosen.kept for lag in chosen[k].lags[:each]]
@@ -156,7 +150,7 @@ def select_outputs(
 def _select_inputs(
     u: Signals, y: Signals, kappa: float, measure: Any, max_lag: int, past: bool, screen: bool
 ) -> Selection:
-    kappa = checked_fraction(kappa, "kappa")
+    kappa = checked_number(kappa, "kappa", 0, 1)
     rows = beside(u, y, "u")
     target, gaps = rows[:, -1], gap_rows(rows)
     if np.count_nonzero(~np.isnan(target)) < _FEWEST_SAMPLES:
@@ -166,7 +160,7 @@ def _select_inputs(
     tracker = LagTracker(max_lag)
     tracker.update_many(u.values, target)
     ranking = tracker.ranking()
-    names = names_of(u, "u") + (names_of(y, "y") if past else ())
+    names = u.labels("u") + (y.labels("y") if past else ())
 
     candidates = []
     for s, name in enumerate(names):

@@ -11,7 +11,6 @@ from streamgp.dependence.arguments import (
     gap_rows,
     in_order,
     many_rows,
-    names_of,
     one_row,
     plain_numbers,
 )
@@ -24,7 +23,8 @@ from streamgp.dependence.lagged import (
 )
 from streamgp.dependence.ranks import mid_ranks, polynomials
 from streamgp.dependence.whitening import INPUT_FLOOR, ORDER, OUTPUT_FLOOR, innovations
-from streamgp.records.signals import Signals
+from streamgp.records.checks import check_count, output_position
+from streamgp.records.signals import Signals, check_lengths
 
 LONGEST_LAG = 10_000
 _SHORTEST_BLOCK = 4096
@@ -63,10 +63,7 @@ class LagTracker:
     def __init__(
         self, max_lag: int = 50, *, forgetting: float = 1.0, false_alarms: float = 0.01
     ) -> None:
-        if not isinstance(max_lag, int | np.integer) or not 0 <= max_lag <= LONGEST_LAG:
-            raise ValueError(
-                f"max_lag must be a whole number from 0 to {LONGEST_LAG:,}, not {max_lag!r}"
-            )
+        check_count(max_lag, "max_lag", 0, LONGEST_LAG)
         if not 0 < false_alarms < 1:
             raise ValueError(f"false_alarms must be above 0 and below 1, not {false_alarms!r}")
         self.max_lag = int(max_lag)
@@ -182,14 +179,13 @@ class LagTracker:
         count = len(y.values)
         u = u or Signals(np.empty((count, 0)), None, False)
         residual = residual or Signals(np.full(y.values.shape, np.nan), None, False)
-        if len(u.values) != count:
-            raise ValueError(f"u has {len(u.values)} samples, but y has {count}")
+        check_lengths(u.values, y.values)
         if residual.values.shape != y.values.shape:
             raise ValueError(
                 f"residual has shape {residual.values.shape}, but y has {y.values.shape}"
             )
         if not self.names:
-            self._start(names_of(u, "u"), names_of(y, "y"))
+            self._start(u.labels("u"), y.labels("y"))
         if set(residual.names or ()) != set(self.output_names):
             residual = residual._replace(names=None)
         rows = np.hstack(
@@ -279,13 +275,7 @@ class LagTracker:
         names = self.output_names
         if not names:
             raise ValueError("the tracker has seen no samples yet")
-        if output is None and len(names) == 1:
-            return 0
-        if isinstance(output, str) and output in names:
-            return names.index(output)
-        if isinstance(output, int | np.integer) and 0 <= output < len(names):
-            return int(output)
-        raise ValueError(f"output must be one of {list(names)} or its position, not {output!r}")
+        return 0 if output is None and len(names) == 1 else output_position(output, names)
 
 
 def _power_of_two(at_least: int) -> int:

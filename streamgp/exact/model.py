@@ -13,7 +13,8 @@ from streamgp.exact.posterior import Posterior
 from streamgp.exact.search import blas_threads
 from streamgp.exact.selection import Choice, choose
 from streamgp.exact.simulation import free_run_variance, run_free
-from streamgp.records.columns import LONGEST_RUN, Columns, check_count
+from streamgp.records.checks import check_count
+from streamgp.records.columns import LONGEST_RUN, Columns
 from streamgp.records.signals import as_signals
 
 _WINDOWS_AT_ONCE = 256

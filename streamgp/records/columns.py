@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.records.signals import LARGEST_VALUE, Signals, as_signals
+from streamgp.records.checks import check_count
+from streamgp.records.signals import LARGEST_VALUE, Signals, as_signals, check_lengths
 
 MOST_SIGNALS = 256
 MOST_OUTPUTS = 32
@@ -44,15 +44,16 @@ class Columns:
         cls, u: Any, y: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None
     ) -> "Columns":
         """From the first samples, and the names that the user stated."""
-        given = _NO_SIGNALS if u is None else as_signals(u, "u"), as_signals(y, "y")
+        given_u = _NO_SIGNALS if u is None else as_signals(u, "u")
+        given_y = as_signals(y, "y")
         if u is not None:
-            _check_lengths(len(given[0].values), len(given[1].values))
-        stated = inputs or given[0].names, outputs or given[1].names
-        names = [
-            tuple(named or (f"{letter}{i}" for i in range(signals.values.shape[1])))
-            for letter, signals, named in zip("uy", given, stated, strict=True)
-        ]
-        return cls(names[0], names[1], bool(stated[0]), bool(stated[1]))
+            check_lengths(given_u.values, given_y.values)
+        return cls(
+            tuple(inputs or given_u.labels("u")),
+            tuple(outputs or given_y.labels("y")),
+            bool(inputs or given_u.names),
+            bool(outputs or given_y.names),
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -63,7 +64,7 @@ class Columns:
         """The record (n, S) of u and y, and whether y was one-dimensional."""
         outputs, flat = self.output_values(y, "y")
         inputs = self.input_values(u, len(outputs) if u is None else None)
-        _check_lengths(len(inputs), len(outputs))
+        check_lengths(inputs, outputs)
         return np.concatenate([outputs, inputs], axis=1), flat
 
     def free_run(self, u: Any, steps: int | None) -> Floats:
@@ -119,24 +120,8 @@ def checked_names(names: Iterable[str] | None, role: str) -> tuple[str, ...] | N
     return listed
 
 
-def check_count(value: Any, name: str, low: int, high: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
-
-
-def _check_lengths(inputs: int, outputs: int) -> None:
-    if inputs != outputs:
-        raise ValueError(
-            f"u has {inputs} samples, but y has {outputs}: their lengths must be equal"
-        )
-
-
 def _ordered(signals: Signals, role: str, names: tuple[str, ...], named: bool) -> Floats:
-    values = signals.values
-    if signals.names and set(signals.names) == set(names):
-        return values.take([signals.names.index(name) for name in names], axis=1)
-    if signals.names and named and not signals.flat:
-        raise ValueError(f"{role} has the columns {list(signals.names)}, not {list(names)}")
+    values = signals.ordered(names, role, strict=named and not signals.flat)
     if signals.flat and not len(values):
         return np.zeros((0, len(names)))
     if values.shape[1] != len(names):

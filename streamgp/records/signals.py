@@ -16,6 +16,20 @@ class Signals(NamedTuple):
     names: tuple[str, ...] | None  # a data frame's column names, or a series' name
     flat: bool  # whether it was given in one dimension
 
+    def labels(self, letter: str) -> tuple[str, ...]:
+        """The given names, or u0, u1, ... for the letter "u"."""
+        return self.names or tuple(f"{letter}{k}" for k in range(self.values.shape[1]))
+
+    def ordered(self, names: tuple[str, ...], role: str, strict: bool = True) -> Floats:
+        """The values, in the order of `names` if they bear those. `strict` refuses other names."""
+        if not self.names or self.names == names:
+            return self.values
+        if set(self.names) == set(names):
+            return self.values.take([self.names.index(name) for name in names], axis=1)
+        if strict:
+            raise ValueError(f"{role} has the columns {list(self.names)}, not {list(names)}")
+        return self.values
+
 
 def as_signals(data: Any, role: str) -> Signals:
     """Check an array, list, series or data frame of shape (n,) or (n, k).
@@ -37,6 +51,14 @@ def as_signals(data: Any, role: str) -> Signals:
             raise ValueError(f"{role} has values beyond ±{LARGEST_VALUE:g}; rescale it")
         values[huge] = np.nan
     return Signals(values, names, flat)
+
+
+def check_lengths(inputs: Floats, outputs: Floats, role: str = "u") -> None:
+    if len(inputs) != len(outputs):
+        raise ValueError(
+            f"{role} has {len(inputs)} samples, but y has {len(outputs)}: "
+            "their lengths must be equal"
+        )
 
 
 def _names(data: Any) -> tuple[str, ...] | None:

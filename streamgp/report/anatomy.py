@@ -10,7 +10,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.control.derivatives import derivatives
 from streamgp.kernels.gaussian import gaussian_matrix
-from streamgp.records.columns import check_count
+from streamgp.records.checks import check_count
 from streamgp.report import drawing
 from streamgp.report.assessment import Assessment
 from streamgp.report.drawing import MEASURED, MODEL, SERIES, WARNING, shortened

@@ -12,7 +12,7 @@ from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.control.operating import operating_point, signal_scales
 from streamgp.dependence import LagTracker
 from streamgp.errors import DivergenceError
-from streamgp.records.columns import check_count
+from streamgp.records.checks import check_count, output_position
 from streamgp.report import region
 from streamgp.report.relevance import RelevanceHistory, relevance_history
 from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrelation
@@ -72,12 +72,7 @@ class Assessment:
 
     def position(self, output: int | str | None) -> int:
         """An output's column, from its name or number. None is the first."""
-        names = self.columns.outputs
-        if output in names:
-            return names.index(str(output))
-        if output is not None and output not in range(len(names)):
-            raise ValueError(f"output must be one of {list(names)} or its position, not {output!r}")
-        return int(output or 0)
+        return 0 if output is None else output_position(output, self.columns.outputs)
 
     # Predictions
 

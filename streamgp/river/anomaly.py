@@ -1,5 +1,6 @@
 """Anomaly scores from a model's own error bars."""
 
+from math import isnan
 from typing import Any
 
 from river import base
@@ -33,12 +34,12 @@ class ResidualAnomalyDetector(base.SupervisedAnomalyDetector):
     def learn_one(self, x: Features | None, y: Any) -> None:
         """Learn the next sample. y is None or NaN if it was not measured."""
         self.regressor.learn_one(x or {}, y)
-        self._measured += (target := number(y, "y")) == target
+        self._measured += not isnan(number(y, "y"))
 
     def score_one(self, x: Features | None, y: Any) -> float:
         """The score of the next sample, or 0 if y is missing. Nothing is learned."""
         target = number(y, "y")
-        if target != target or self._measured < self.warmup:
+        if isnan(target) or self._measured < self.warmup:
             return 0.0
         mean, std = self.regressor.predict_one(x or {}, return_std=True)
         return abs(target - mean) / std

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from functools import lru_cache
+from math import isnan
 from typing import Any
 
 from river import base
 
 from streamgp.options import LONGEST_LAG
-from streamgp.records.columns import check_count
+from streamgp.records.checks import check_count
 from streamgp.river.keys import Features, number
 
 
@@ -60,7 +61,7 @@ class Lagger(base.Transformer):
             for key, value in earlier.items()
         ]
         for lag in range(self.delay, len(self._targets) + 1):
-            if (target := self._targets[lag - 1]) == target:
+            if not isnan(target := self._targets[lag - 1]):
                 pairs.append((_lagged(self.target_name, lag), target))
         result = dict(x)
         result.update(pairs)
