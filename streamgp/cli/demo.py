@@ -52,7 +52,6 @@ def run(arguments: argparse.Namespace) -> None:
         f"simulating the next {len(y) - split:,} from the input alone.",
         flush=True,
     )
-    print("If this is the first run, its times include compiling the library.", file=sys.stderr)
     model, seconds = _timed(_learn, u[:split], y[:split])
     linear, linear_seconds = _timed(ARX.fit, u[:split], y[:split])
     u, y = u[split:], y[split:]

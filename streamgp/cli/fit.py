@@ -9,37 +9,18 @@ from itertools import chain
 import numpy as np
 
 import streamgp
-from streamgp.cli.options import add_record_arguments, check_sample_time, open_records
+from streamgp.cli.options import add_model_arguments, add_record_arguments, stated_model_options
 from streamgp.cli.output import check_writable, progress_bar
-from streamgp.options import Options
+from streamgp.cli.reading import check_sample_time, open_records
 from streamgp.records.files import RecordReader
 
 _STEP = 8192  # samples between updates of the progress bar
-MODEL_OPTIONS = {
-    "budget": (int, "N", f"the most features of each output's model (default: {Options.budget})"),
-    "sample_time": (float, "SECONDS", "the time between samples (default: from the time column)"),
-    "input_lags": (int, "N", "the longest input lag"),
-    "output_lags": (int, "N", "the longest output lag; 0 gives a model on inputs alone"),
-    "dead_time": (int, "N", "samples before any input can act"),
-    "noise_std": (float, "STD", "the measurement noise, in the output's units"),
-    "forgetting": (float, "FACTOR", "per sample, such as 0.9999 (default: 1, forget nothing)"),
-    "refit_period": (int, "N", "the most samples between refits (default: the distance doubles)"),
-    "seed": (int, "N", "decides which stretches are kept for refits (default: 0)"),
-}
-MODEL_SWITCHES = {
-    "feedthrough": "whether inputs act at lag 0",
-    "integrator": "whether the outputs integrate",
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_record_arguments(parser)
     parser.add_argument("-o", "--model", required=True, help="the model file to write")
-    group = parser.add_argument_group("what you know about the system (found from the data if not)")
-    for name, (kind, metavar, text) in MODEL_OPTIONS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
-    for name, text in MODEL_SWITCHES.items():
-        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
+    add_model_arguments(parser, "what you know about the system (found from the data if not)")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -64,15 +45,12 @@ def _check_replaceable(path: str) -> None:
 
 
 def _learn(readers: Sequence[RecordReader], arguments: argparse.Namespace) -> "streamgp.Identifier":
-    first, chunks = readers[0], readers[0].chunks()
-    records = [chain([next(chunks)], chunks), *(reader.chunks() for reader in readers[1:])]
-    stated = {name: getattr(arguments, name) for name in (*MODEL_OPTIONS, *MODEL_SWITCHES)}
-    if stated["sample_time"] is None:
-        stated["sample_time"] = first.sample_time
+    first, records = readers[0], [reader.chunks() for reader in readers]
+    records[0] = chain([next(records[0])], records[0])  # the first chunk shows the sample time
+    options = stated_model_options(arguments)
+    options.setdefault("sample_time", first.sample_time)
     model = streamgp.Identifier(
-        input_names=first.input_names,
-        output_names=first.output_names,
-        **{name: value for name, value in stated.items() if value is not None},
+        input_names=first.input_names, output_names=first.output_names, **options
     )
     names = first.input_names + first.output_names
     known = np.zeros(len(names), dtype=int)

@@ -1,22 +1,29 @@
-"""The options of every command that reads records from files."""
+"""The options that several commands share."""
 
 import argparse
 import codecs
-import math
 import re
-import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
-import numpy as np
-
-from streamgp.records.files import Hints, Record, RecordReader
-from streamgp.records.tables import UnknownColumnError
-
-if TYPE_CHECKING:
-    from streamgp.identifier import Identifier
+from streamgp.options import Options
+from streamgp.records.tables import Hints
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+_MODEL_OPTIONS = {
+    "budget": (int, "N", f"the most features of each output's model (default: {Options.budget})"),
+    "sample_time": (float, "SECONDS", "the time between samples (default: from the time column)"),
+    "input_lags": (int, "N", "the longest input lag"),
+    "output_lags": (int, "N", "the longest output lag; 0 gives a model on inputs alone"),
+    "dead_time": (int, "N", "samples before any input can act"),
+    "noise_std": (float, "STD", "the measurement noise, in the output's units"),
+    "forgetting": (float, "FACTOR", "per sample, such as 0.9999 (default: 1, forget nothing)"),
+    "refit_period": (int, "N", "the most samples between refits (default: the distance doubles)"),
+    "seed": (int, "N", "decides which stretches are kept for refits (default: 0)"),
+}
+_MODEL_SWITCHES = {
+    "feedthrough": "whether inputs act at lag 0",
+    "integrator": "whether the outputs integrate",
+}
 
 
 def add_record_arguments(
@@ -71,64 +78,32 @@ def add_record_arguments(
     group.add_argument("--sheet", help="the name of a workbook's sheet (default: the first table)")
 
 
-def open_records(
-    arguments: argparse.Namespace, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
-) -> list[RecordReader]:
-    """One reader for each FILE. `inputs` and `outputs` apply where -u and -y were not given."""
-    files = [arguments.files] if isinstance(arguments.files, str) else arguments.files
-    hints = Hints(*(getattr(arguments, field) for field in Hints._fields))
-    inputs, outputs = arguments.inputs or inputs, arguments.outputs or outputs
-    options = {name: getattr(arguments, name) for name in ("rows", "time")}
-    readers = [RecordReader(file, inputs, outputs, hints=hints, **options) for file in files]
-    counts = [(len(reader.input_names), len(reader.output_names)) for reader in readers]
-    for reader, count in zip(readers, counts, strict=True):
-        if count != counts[0]:
-            raise ValueError(f"{reader.name} and {readers[0].name} differ in their columns")
-    return readers
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add what it takes to run a saved MODEL along one FILE."""
+    parser.add_argument("model", metavar="MODEL", help="a file written by streamgp fit")
+    add_record_arguments(parser, files=None, needs_outputs=False)
+    parser.add_argument(
+        "--init",
+        type=int,
+        default=50,
+        metavar="N",
+        help="measured outputs that start the run and are not scored (default: %(default)s)",
+    )
 
 
-def read_for_model(
-    arguments: argparse.Namespace, model: "Identifier", measured: bool = True
-) -> Record:
-    """The record in the one FILE, with the model's columns unless -u and -y name others.
-
-    Unless it is `measured`, only the inputs are read, and the outputs are all gaps.
-    """
-    try:
-        (reader,) = open_records(arguments, model.input_names, model.output_names * measured)
-    except UnknownColumnError as error:
-        needs = f"the model maps {list(model.input_names)} to {list(model.output_names)}"
-        raise ValueError(f"{error}; {needs}, and -u and -y say where those are") from None
-    u, y = reader.read()
-    if u is not None:
-        u = u[:, model_order(reader.input_names, model.input_names, "-u")]
-        if n_missing := int(np.isnan(u).any(axis=1).sum()):
-            print(
-                f"An input is missing in {n_missing:,} rows and keeps its value.", file=sys.stderr
-            )
-    check_sample_time(reader, model.options.sample_time, "the model")
-    if not reader.output_names:
-        return Record(u, np.full((len(y), len(model.output_names)), np.nan))
-    return Record(u, y[:, model_order(reader.output_names, model.output_names, "-y")])
+def add_model_arguments(parser: argparse.ArgumentParser, title: str) -> None:
+    """Add the options of an `Identifier`, as a group with this title."""
+    group = parser.add_argument_group(title)
+    for name, (kind, metavar, text) in _MODEL_OPTIONS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    for name, text in _MODEL_SWITCHES.items():
+        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
 
 
-def check_sample_time(reader: RecordReader, expected: float | None, owner: str) -> None:
-    """Lags count samples, so a model holds for one sample time only."""
-    found = reader.sample_time
-    if expected and found and not math.isclose(expected, found, rel_tol=0.05):
-        raise ValueError(
-            f"{reader.name} has a sample time of {found:g}, but {owner} has {expected:g}; "
-            "resample the record, or give --no-time if only the units differ"
-        )
-
-
-def model_order(chosen: Sequence[str], own: Sequence[str], flag: str) -> list[int]:
-    """Columns that bear the model's names go by those; numbers and other names by position."""
-    if len(chosen) != len(own):
-        raise ValueError(f"{flag} gives {len(chosen)} columns, but the model has {list(own)}")
-    if set(chosen) == set(own) and not any(name.isdecimal() for name in own):
-        return [chosen.index(name) for name in own]
-    return list(range(len(own)))
+def stated_model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of `add_model_arguments` that were given."""
+    values = {name: getattr(arguments, name) for name in (*_MODEL_OPTIONS, *_MODEL_SWITCHES)}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _row_range(text: str) -> slice:

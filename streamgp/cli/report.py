@@ -5,25 +5,18 @@ import sys
 from pathlib import Path
 
 import streamgp
-from streamgp.cli.options import add_record_arguments, read_for_model
+from streamgp.cli.options import add_run_arguments
 from streamgp.cli.output import check_writable
+from streamgp.cli.reading import read_for_model
 from streamgp.optional import require
 from streamgp.report import Assessment, to_html
 from streamgp.report.findings import findings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a file written by streamgp fit")
-    add_record_arguments(parser, files=None, needs_outputs=False)
+    add_run_arguments(parser)
     parser.add_argument(
         "-o", "--page", default="report.html", help="the page to write (default: %(default)s)"
-    )
-    parser.add_argument(
-        "--init",
-        type=int,
-        default=50,
-        metavar="N",
-        help="measured outputs that start the free run and are not scored (default: %(default)s)",
     )
     parser.add_argument(
         "--band",

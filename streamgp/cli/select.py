@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamgp import dependence
-from streamgp.cli.options import add_record_arguments, open_records
+from streamgp.cli.options import add_record_arguments
+from streamgp.cli.reading import open_records
 from streamgp.compiled import Floats
 from streamgp.optional import require
 from streamgp.report.relevance import plot_relevance, relevance_history

@@ -11,21 +11,14 @@ import numpy as np
 
 import streamgp
 from streamgp.benchmarks.indices import ErrorIndices, error_indices
-from streamgp.cli.options import add_record_arguments, read_for_model
+from streamgp.cli.options import add_run_arguments
 from streamgp.cli.output import check_writable
+from streamgp.cli.reading import read_for_model
 from streamgp.compiled import Floats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a file written by streamgp fit")
-    add_record_arguments(parser, files=None, needs_outputs=False)
-    parser.add_argument(
-        "--init",
-        type=int,
-        default=50,
-        metavar="N",
-        help="measured outputs that set the state and are not scored (default: %(default)s)",
-    )
+    add_run_arguments(parser)
     parser.add_argument(
         "--horizon", type=int, metavar="K", help="predict K steps ahead instead of running free"
     )

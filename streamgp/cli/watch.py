@@ -6,19 +6,18 @@ import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from math import isnan, nan
+from math import isfinite, isnan, nan
 from pathlib import Path
 
 import numpy as np
 
 from streamgp.cli.checkpoints import Checkpoints
-from streamgp.cli.feed import Feed
-from streamgp.cli.fit import MODEL_OPTIONS, MODEL_SWITCHES
-from streamgp.cli.options import add_record_arguments, check_sample_time, model_order
+from streamgp.cli.options import add_model_arguments, add_record_arguments, stated_model_options
 from streamgp.cli.output import check_writable
+from streamgp.cli.reading import check_sample_time, model_order, stated_hints
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier, load
-from streamgp.records.files import Hints
+from streamgp.records.feed import Arrival, Feed
 from streamgp.records.text import open_text
 
 _WARMUP = 16  # learned samples before a new model's error bars mean much
@@ -49,11 +48,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--freeze", action=argparse.BooleanOptionalAction, help="stop refits, but go on learning"
     )
-    group = parser.add_argument_group("options of a new model")
-    for name, (kind, metavar, text) in MODEL_OPTIONS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
-    for name, text in (MODEL_SWITCHES | {"background": "refit in a thread"}).items():
-        group.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, help=text)
+    parser.add_argument(
+        "--background", action=argparse.BooleanOptionalAction, help="refit in a thread"
+    )
+    add_model_arguments(parser, "options of a new model")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -63,11 +61,9 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(arguments.checkpoint, [arguments.files, arguments.model or ""])
     elif arguments.replay:
         raise ValueError("--replay needs a --checkpoint")
-    options = {
-        name: value
-        for name in (*MODEL_OPTIONS, *MODEL_SWITCHES, "background")
-        if (value := getattr(arguments, name)) is not None
-    }
+    options = stated_model_options(arguments)
+    if arguments.background is not None:
+        options["background"] = arguments.background
     model, replayed = _starting_model(arguments, options)
     if not (outputs := arguments.outputs or model.output_names):
         raise ValueError("name the output columns with -y")
@@ -77,11 +73,15 @@ def run(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{error} (--keep-going carries on past such rows)") from None
         print(f"streamgp: warning: {error}", file=sys.stderr)
 
-    hints = Hints(*(getattr(arguments, field) for field in Hints._fields))
-    source = sys.stdin.fileno() if arguments.files == "-" else Path(arguments.files)
+    hints = stated_hints(arguments)
+    is_piped = arguments.files == "-"
+    source = sys.stdin.fileno() if is_piped else Path(arguments.files)
+    name = "standard input" if is_piped else arguments.files
     with open_text(source, hints) as lines:
         inputs = arguments.inputs or model.input_names
-        feed = Feed(lines, inputs, outputs, arguments.time, hints, on_error)
+        feed = Feed(
+            lines, inputs, outputs, name=name, time=arguments.time, hints=hints, on_error=on_error
+        )
         if not model.n_samples:
             model = Identifier(
                 input_names=feed.input_names, output_names=feed.output_names, **options
@@ -136,7 +136,7 @@ def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Nam
                 model.learn_one(u, y)
 
 
-def _unseen(feed: Feed, rows: slice, replayed: int) -> Iterator[tuple[list[float], str, int]]:
+def _unseen(feed: Feed, rows: slice, replayed: int) -> Iterator[Arrival]:
     """The arrivals after the first `replayed` samples."""
     arrivals = feed.arrivals(rows)
     while replayed > 0 and (arrival := next(arrivals, None)):
@@ -174,7 +174,7 @@ class _Writer:
             if self._has_time:
                 entry["time"] = time
             for part, values in zip(_PARTS, zip(*results, strict=True), strict=True):
-                known = (value if value - value == 0 else None for value in values)
+                known = (value if isfinite(value) else None for value in values)
                 entry[part] = dict(zip(self._outputs, known, strict=True))
             line = json.dumps(entry)
         else:

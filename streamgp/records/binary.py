@@ -12,10 +12,11 @@ from streamgp.optional import require
 from streamgp.records.cells import Native, is_gap, is_number
 from streamgp.records.clock import Clock
 from streamgp.records.layout import SAMPLE_ROWS, sheet_layout
-from streamgp.records.rows import RowParser
+from streamgp.records.rows import CellTable
 from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
 
 _SHEET_HEAD = 200  # rows from which the layout is told
+_ARROW_NUMBERS = ("bool", "int", "uint", "halffloat", "float", "double", "decimal")
 
 
 @contextmanager
@@ -53,6 +54,9 @@ class ArrayTable(Table):
             )
         self._vectors = list(columns.values())
         self.headers, self.width = [list(columns)], len(columns)
+
+    def numeric_columns(self) -> list[int]:
+        return [n for n, vector in enumerate(self._vectors) if vector.dtype.kind in "biuf"]
 
     def estimate_rows(self, column: int) -> int:
         return len(self._vectors[column])
@@ -126,8 +130,12 @@ class ParquetTable(Table):
         self._parquet = require("pyarrow.parquet", "Reading a Parquet file")
         self._path, self._time_format = path, hints.time_format
         with _reading("Parquet"), self._parquet.ParquetFile(path) as file:
-            self.headers, self._n_rows = [file.schema_arrow.names], file.metadata.num_rows
-        self.width = len(self.headers[0])
+            self._schema, self._n_rows = file.schema_arrow, file.metadata.num_rows
+        self.headers, self.width = [self._schema.names], len(self._schema)
+
+    def numeric_columns(self) -> list[int]:
+        kinds = map(str, self._schema.types)
+        return [n for n, kind in enumerate(kinds) if kind.startswith(_ARROW_NUMBERS)]
 
     def estimate_rows(self, column: int) -> int:
         return self._n_rows
@@ -155,7 +163,7 @@ def _from_arrow(column: Any) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-class SheetTable(Table):
+class SheetTable(CellTable):
     """One sheet of a workbook: the first with a table of numbers, unless `hints` name another."""
 
     def __init__(self, path: Path, hints: Hints) -> None:
@@ -167,18 +175,17 @@ class SheetTable(Table):
             sheet = next((each for each in sheets if len(chosen) == 1 or _is_table(each)), None)
         if sheet is None or not sheet.height:
             raise ValueError(f"no sheet {hints.sheet or 'with numbers'}; the sheets are {names}")
-        self._rows, self._first_row, self._hints = sheet.to_python(), sheet.start[0] + 1, hints
-        self._layout = sheet_layout([_texts(row) for row in self._rows[:_SHEET_HEAD]])
-        self.headers, self.width = self._layout.headers, self._layout.width
+        self._rows, self._first_row = sheet.to_python(), sheet.start[0] + 1
+        super().__init__(sheet_layout([_texts(row) for row in self._rows[:_SHEET_HEAD]]), hints)
 
     def estimate_rows(self, column: int) -> int:
-        return len(self._rows) - self._layout.start
+        return len(self._rows) - self.layout.start
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        parser = RowParser(self._layout, columns, time, self._hints)
+        parser = self.parser(columns, time)
         rows = (
             parser.parse_cells(_texts(self._rows[n]), n + self._first_row)
-            for n in range(self._layout.start, len(self._rows))
+            for n in range(self.layout.start, len(self._rows))
         )
         yield np.array([row for row in rows if row], dtype=float).reshape(-1, len(columns))
 

@@ -49,8 +49,14 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER["."].fullmatch(cell) or _marks(cell))
 
 
+def is_reading(cell: str) -> bool:
+    """Whether the cell is a number, true or false."""
+    return is_number(cell) or cell.lower() in _FLAGS
+
+
 def is_value(cell: str) -> bool:
-    return is_number(cell) or bool(_TIME.fullmatch(cell)) or cell.lower() in _FLAGS
+    """Whether the cell is a reading or a time."""
+    return is_reading(cell) or bool(_TIME.fullmatch(cell))
 
 
 def to_number(cell: str, decimal: str) -> float:

@@ -1,7 +1,6 @@
 """Read the inputs and outputs of a record from a file, whole or chunk by chunk."""
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.records import binary
-from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table, UnknownColumnError, bare_name
+from streamgp.records.chosen import ChosenColumns
+from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table, UnknownColumnError
 from streamgp.records.text import LineTable, TextTable, open_text
-from streamgp.records.timeline import Timeline
 
 __all__ = ["Hints", "Record", "RecordReader"]
 
@@ -25,9 +24,6 @@ _BY_SUFFIX: dict[str, Callable[[Path, Hints], Table]] = {
     **dict.fromkeys([".parquet", ".pq"], binary.ParquetTable),
     **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], binary.SheetTable),
 }
-# In order of preference: beside a "time", a "date" holds only the day.
-_TIME_NAMES = (r"timestamp|date/?time", r"time(/?(s|sec|seconds|ms|us|min|h))?", "t", "date")
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "min": 60.0, "h": 3600.0}
 
 
 class Record(NamedTuple):
@@ -45,6 +41,7 @@ class RecordReader:
     rows: which rows of data, counted from 0 as they stand in the file.
     time: the time column. True looks for one by its name, and False takes the rows as they come.
     hints: what cannot be told from the file itself.
+    other_columns: whether every other column of numbers is an input too, time included.
 
     An unknown column is refused here, and a bad cell when it is reached, both by ValueError.
     """
@@ -58,6 +55,7 @@ class RecordReader:
         rows: slice = slice(None),
         time: str | int | bool = True,
         hints: Hints | None = None,
+        other_columns: bool = False,
     ) -> None:
         is_path = isinstance(source, str | os.PathLike) and source != "-"
         self.name = str(source) if is_path else "standard input"
@@ -67,40 +65,32 @@ class RecordReader:
             raise ValueError("rows must count forwards from 0, in steps of 1")
         with self._naming_the_file():
             self._table = _open_table(source, hints or Hints())
-            u, y = ([c for w in side for c in self._table.find(w)] for side in (inputs, outputs))
-            self.input_names = tuple(name for name, _ in u)
-            self.output_names = tuple(name for name, _ in y)
-            self._columns = [number for _, number in u + y]
-            if not self._columns:
-                raise ValueError("no columns were chosen")
-            for name, number in u + y:
-                if self._columns.count(number) > 1:
-                    raise ValueError(f"column {name!r} is chosen twice")
-            self._time_is_guess = time is True
-            self._time = self._find_time(time)
+            self._chosen = chosen = ChosenColumns(self._table, inputs, outputs, time)
+        if other_columns:
+            chosen.take_other_columns()
+        self.input_names, self.output_names = chosen.input_names, chosen.output_names
+        self.time_name, self.width = chosen.time_name, self._table.width
 
     @property
     def expected_rows(self) -> int | None:
         """Roughly how many rows `chunks` will give, for a progress bar."""
-        ends = [self._table.estimate_rows(self._columns[0]), self._stop]
+        ends = [self._table.estimate_rows(self._chosen.numbers[0]), self._stop]
         known = [end for end in ends if end is not None]
         return max(min(known) - self._start, 0) if known else None
 
     def chunks(self) -> Iterator[Record]:
         """Yield the record piece by piece. Text and Parquet are never held whole."""
-        n_inputs = len(self.input_names)
-        columns = list(self._columns)
-        if self._time is not None and self._time not in columns:
-            columns.append(self._time)
+        n_inputs, n_signals = len(self.input_names), len(self._chosen.numbers)
+        columns, time = list(self._chosen.numbers), self._chosen.time
+        if time is not None and time not in columns:
+            columns.append(time)
         with self._naming_the_file():
-            blocks = self._chosen_rows(_without_empty_end(self._table.blocks(columns, self._time)))
-            if self._time is not None:
-                blocks = self._on_time_grid(
-                    blocks, columns.index(self._time), self._table.names[self._time]
-                )
+            blocks = self._chosen_rows(_without_empty_end(self._table.blocks(columns, time)))
+            if time is not None:
+                blocks = self._on_time_grid(blocks, columns.index(time))
             for block in blocks:
                 u = block[:, :n_inputs] if n_inputs else None
-                yield Record(u, block[:, n_inputs : len(self._columns)])
+                yield Record(u, block[:, n_inputs:n_signals])
 
     def read(self) -> Record:
         """The whole record."""
@@ -117,19 +107,6 @@ class RecordReader:
             kind = UnknownColumnError if isinstance(error, UnknownColumnError) else ValueError
             raise kind(f"{self.name}: {error}") from error.__cause__
 
-    def _find_time(self, time: str | int | bool) -> int | None:
-        if not isinstance(time, bool):
-            return self._table.find(time)[0][1]
-        table = self._table
-        length = table.estimate_rows(self._columns[0])
-        for pattern in _TIME_NAMES if time else ():
-            for labels in table.headers:
-                for number, label in enumerate(labels):
-                    is_free = number not in self._columns and table.estimate_rows(number) == length
-                    if is_free and re.fullmatch(pattern, bare_name(label)):
-                        return number
-        return None
-
     def _chosen_rows(self, blocks: Iterable[Block]) -> Iterator[Block]:
         seen = 0
         for block in blocks:
@@ -145,31 +122,20 @@ class RecordReader:
         if min(seen, seen if self._stop is None else self._stop) <= self._start:
             raise ValueError(f"no rows are chosen: they start at {self._start}, of {seen} read")
 
-    def _on_time_grid(self, blocks: Iterator[Block], time: int, name: str) -> Iterator[Block]:
+    def _on_time_grid(self, blocks: Iterator[Block], time: int) -> Iterator[Block]:
         head: list[Block] = []
         for block in blocks:
             head.append(block)
             if sum(map(len, head)) >= self._table.lookahead:
                 break
         first_rows = np.concatenate(head)[: self._table.lookahead]
-        if self._time_is_guess and not _looks_like_time(first_rows[:, time], name):
+        timeline = self._chosen.timeline(first_rows, time, self._start)
+        if timeline is None:
             yield from chain(head, blocks)
             return
-        timeline = Timeline(first_rows, time, self._start, name)
-        unit = re.findall(r"[^\W_]+", name.casefold())[1:]
-        self.sample_time = timeline.sample_time * _SECONDS.get("".join(unit[-1:]), 1.0)
+        self.sample_time = timeline.seconds
         for block in chain(head, blocks):
             yield from timeline.fill(block)
-
-
-def _looks_like_time(times: np.ndarray, name: str) -> bool:
-    """A column named T may be a temperature, and a "date" may stay the same all day."""
-    steps = np.diff(times[~np.isnan(times)])
-    if bare_name(name) not in ("t", "date") or not steps.any():
-        return bool(steps.any())
-    usual = np.median(steps)
-    regular = np.abs(steps - usual) < 0.3 * abs(usual) if name[0] == "T" else steps * usual > 0
-    return bool(regular.mean() > 0.7)
 
 
 def _open_table(source: Source, hints: Hints) -> Table:

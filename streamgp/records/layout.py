@@ -26,6 +26,10 @@ class Layout(NamedTuple):
     start: int  # the number of lines above the data
     sample: list[Row]  # the first rows of data
 
+    def cells(self, column: int) -> list[str]:
+        """One column of the sample."""
+        return [row[column] for row in self.sample if column < len(row)]
+
 
 def split(line: str, separator: str) -> Row:
     """The cells of one row, without quotes or padding. A blank line has none."""

@@ -4,13 +4,31 @@ import re
 from collections.abc import Sequence
 from math import nan
 
-from streamgp.records.cells import decimal_mark, is_gap, is_number, to_number
+from streamgp.records.cells import decimal_mark, is_gap, is_number, is_reading, to_number
 from streamgp.records.clock import Clock
 from streamgp.records.layout import SPACES, Layout, Row, is_comment, split
-from streamgp.records.tables import Hints
+from streamgp.records.tables import Hints, Table
 
 SUMMARY_WORDS = ("total", "grand total", "subtotal", "sum", "mean", "average", "min", "max", "std")
 _SUMMARY = re.compile(rf"({'|'.join(SUMMARY_WORDS)})s?:?", re.IGNORECASE)
+
+
+class CellTable(Table):
+    """A table of text or a sheet, whose header and data are where `layout` says."""
+
+    def __init__(self, layout: Layout, hints: Hints) -> None:
+        self.layout, self.hints = layout, hints
+        self.headers, self.width = layout.headers, layout.width
+
+    def numeric_columns(self) -> list[int]:
+        def holds_numbers(column: int) -> bool:
+            filled = [cell for cell in self.layout.cells(column) if not is_gap(cell)]
+            return 2 * sum(map(is_reading, filled)) > len(filled)
+
+        return list(filter(holds_numbers, range(self.width)))
+
+    def parser(self, columns: Sequence[int], time: int | None) -> "RowParser":
+        return RowParser(self.layout, columns, time, self.hints)
 
 
 class RowParser:
@@ -24,13 +42,13 @@ class RowParser:
         self._started = False
         # Between spaces, a short row does not show which of its cells is missing.
         self.fewest_cells = layout.width if layout.separator == SPACES else max(columns) + 1
-        times = [cell for cell in self._sample(time) if not is_gap(cell)]
+        times = [] if time is None else [cell for cell in layout.cells(time) if not is_gap(cell)]
         has_dates = times and (hints.time_format or not is_number(times[0]))
         self.clock = Clock(times, hints.time_format) if has_dates else None
-        cells = (cell for column in columns for cell in self._sample(column))
+        cells = (cell for column in columns for cell in layout.cells(column))
         self.decimal = hints.decimal or decimal_mark(cells, layout.separator)
         # Where the first column holds labels, "max" is one of them and not a summary.
-        self._may_have_summary = not any(map(_SUMMARY.fullmatch, self._sample(0)[:2]))
+        self._may_have_summary = not any(map(_SUMMARY.fullmatch, layout.cells(0)[:2]))
 
     def parse_line(self, line: str, number: int) -> list[float] | None:
         """The chosen cells of line `number`, or None if it is not a row of data."""
@@ -77,11 +95,6 @@ class RowParser:
                 cause = again if cells[column] == name else error
                 raise ValueError(f"line {number}, column {name!r}: {cause}") from None
         return values
-
-    def _sample(self, column: int | None) -> list[str]:
-        if column is None:
-            return []
-        return [row[column] for row in self._layout.sample if column < len(row)]
 
     def _value(self, cells: Row, column: int) -> float:
         if self.clock and column == self._time:

@@ -39,6 +39,10 @@ class Table(ABC):
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         """Yield the rows of `columns`. Dates in the one numbered `time` become seconds."""
 
+    @abstractmethod
+    def numeric_columns(self) -> list[int]:
+        """The columns that hold numbers, as opposed to text, dates or nothing."""
+
     def estimate_rows(self, column: int) -> int | None:
         """Roughly how many rows there are, if that is known without reading them."""
         return None

@@ -9,8 +9,8 @@ from typing import TextIO
 import numpy as np
 
 from streamgp.records.layout import COMMENT_MARKS, detect_layout, read_head, whole_rows
-from streamgp.records.rows import SUMMARY_WORDS, RowParser
-from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
+from streamgp.records.rows import SUMMARY_WORDS, CellTable, RowParser
+from streamgp.records.tables import CHUNK_ROWS, Block, Hints
 
 _CHUNK_CHARACTERS = 1 << 18
 # A line that starts like a blank line, a comment or a row of totals needs a closer look.
@@ -18,59 +18,57 @@ _INITIALS = "".join(word[0] + word[0].upper() for word in ("\n", *COMMENT_MARKS,
 _SUSPECT = np.isin(np.arange(256), list(_INITIALS.encode())).astype(np.uint8)
 
 
-class LineTable(Table):
+class LineTable(CellTable):
     """A table whose lines arrive one by one. Each row is handed on as soon as it is complete."""
 
     lookahead = 5
 
     def __init__(self, lines: Iterable[str], hints: Hints) -> None:
-        self._hints, self._lines = hints, iter(lines)
+        self._lines = iter(lines)
         self._head = read_head(self._lines, self.lookahead)
-        self._layout = detect_layout(self._head, hints.separator)
-        self.headers, self.width = self._layout.headers, self._layout.width
+        super().__init__(detect_layout(self._head, hints.separator), hints)
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        parser = RowParser(self._layout, columns, time, self._hints)
+        parser = self.parser(columns, time)
         for index, line in enumerate(chain(self._head, whole_rows(self._lines))):
-            if index >= self._layout.start and (row := parser.parse_line(line, index + 1)):
+            if index >= self.layout.start and (row := parser.parse_line(line, index + 1)):
                 yield np.array([row])
 
 
-class TextTable(Table):
+class TextTable(CellTable):
     """A text file, or a stream that can be read only once, in blocks."""
 
     def __init__(self, source: Path | TextIO, hints: Hints) -> None:
-        self._source, self._hints = source, hints
+        self._source, self.hints = source, hints
         with self._open() as file:
             self._head = read_head(file)
-        self._layout = detect_layout(self._head, hints.separator)
-        self.headers, self.width = self._layout.headers, self._layout.width
+        super().__init__(detect_layout(self._head, hints.separator), hints)
 
     def estimate_rows(self, column: int) -> int | None:
         if not isinstance(self._source, Path):
             return None
-        body = self._head[self._layout.start :]
+        body = self._head[self.layout.start :]
         rest = self._source.stat().st_size - sum(map(len, self._head))
         return round(len(body) * (1 + rest / sum(map(len, body))))
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         from streamgp.records.scanner import NO_MARK, scan  # Numba is slow to import
 
-        parser = RowParser(self._layout, columns, time, self._hints)
+        parser = self.parser(columns, time)
         slots = np.full(self.width, -1)
         slots[list(columns)] = range(len(columns))
         iso_column = time if time is not None and parser.clock else -1
         suspect = _SUSPECT | (parser.clock is not None and not parser.clock.is_iso)
         odd_rows = np.empty((CHUNK_ROWS, 3), dtype=np.int64)
-        line, text = self._layout.start + 1, _as_bytes("".join(self._head[self._layout.start :]))
+        line, text = self.layout.start + 1, _as_bytes("".join(self._head[self.layout.start :]))
         with self._open() as file:
             if isinstance(self._source, Path):
                 file.read(sum(map(len, self._head)))
             while text := text + _whole_lines(file, _CHUNK_CHARACTERS - len(text)):
                 decimal = ord(parser.decimal) if parser.decimal else NO_MARK
-                if parser.decimal == self._layout.separator:
+                if parser.decimal == self.layout.separator:
                     decimal = NO_MARK
-                marks = ord(self._layout.separator), decimal, iso_column, parser.fewest_cells
+                marks = ord(self.layout.separator), decimal, iso_column, parser.fewest_cells
                 values = np.empty((min(CHUNK_ROWS, len(text) // len(columns) + 1), len(columns)))
                 array = np.frombuffer(text, dtype=np.uint8)
                 n_rows, n_odd, n_bytes = scan(array, slots, marks, suspect, values, odd_rows)
@@ -81,7 +79,7 @@ class TextTable(Table):
 
     def _open(self) -> AbstractContextManager[TextIO]:
         source = self._source
-        return open_text(source, self._hints) if isinstance(source, Path) else nullcontext(source)
+        return open_text(source, self.hints) if isinstance(source, Path) else nullcontext(source)
 
 
 def open_text(file: Path | int, hints: Hints) -> TextIO:

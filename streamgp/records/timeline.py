@@ -1,5 +1,6 @@
 """Put rows on an even grid of time, so that missing rows become gaps."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ DRIFT = 0.05  # how far the mean of DRIFT_STEPS steps may be
 DRIFT_STEPS = 50
 LONG_GAP = 10  # after so many missing samples, logging may resume off the grid
 LONGEST_GAP = 10_000  # no model remembers further, so longer gaps are shortened to this
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "ms": 1e-3, "min": 60.0, "h": 3600.0}
 _ADVICE = "resample the record, or give --no-time to take the rows as evenly spaced"
 
 
@@ -37,6 +39,12 @@ class Timeline:
         self._last_time = np.nan
         self._since_last = 0  # rows placed since the one at `_last_time`
         self._errors = np.zeros(0)  # of the latest steps, in sample times
+
+    @property
+    def seconds(self) -> float:
+        """The sample time in seconds, if the column's name ends in a unit such as "(ms)"."""
+        words = re.findall(r"[^\W_]+", self._name.casefold())
+        return self.sample_time * (_SECONDS.get(words[-1], 1.0) if len(words) > 1 else 1.0)
 
     def fill(self, values: Block) -> Iterator[Block]:
         """Yield the next rows, with a row of NaN for each sample that their times leave out."""

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.records.files import Hints, RecordReader
-from streamgp.records.layout import detect_layout, is_comment, read_head, split
+from streamgp.records.chosen import ChosenColumns
+from streamgp.records.layout import is_comment, read_head, split
 from streamgp.records.rows import RowParser
 from streamgp.records.signals import LARGEST_VALUE
+from streamgp.records.tables import Hints
+from streamgp.records.text import LineTable
 from streamgp.records.timeline import JITTER, Timeline
 
 _FIRST_ROWS = 5  # that may be needed to find the layout, and that show the sample time
@@ -26,9 +28,10 @@ class Arrival(NamedTuple):
     missing: int  # samples that the time column shows to be missing before this one
 
 
-class Feed(RecordReader):
+class Feed:
     """A reader that never looks ahead, so that a program can wait for the answer to each row.
 
+    The columns and `hints` are as for `RecordReader`, and `name` is the source's, for messages.
     `on_error` is called with the error of each bad row. If it returns, the row is a gap.
     """
 
@@ -37,64 +40,76 @@ class Feed(RecordReader):
         lines: Iterable[str],
         inputs: Sequence[str],
         outputs: Sequence[str],
+        *,
+        name: str,
         time: str | bool,
         hints: Hints,
         on_error: Callable[[ValueError], None],
     ) -> None:
-        self._lines, self._hints, self._on_error = iter(lines), hints, on_error
+        self.name, self._lines, self._on_error = name, iter(lines), on_error
         self._head: list[str] = []
         # A title with a number in it looks like data, until the columns cannot be found in it.
         for attempts_left in reversed(range(_FIRST_ROWS)):
             self._head += (more := read_head(self._lines, 1))
             try:
-                super().__init__(self._head, inputs, outputs, time=time, hints=hints)
-                self._layout = detect_layout(self._head, hints.separator)
-                self._parser = self._new_parser()
+                self._table = LineTable(self._head, hints)
+                self._chosen = ChosenColumns(self._table, inputs, outputs, time)
                 self._new_parser().parse_line(self._head[-1], len(self._head))
                 break
-            except ValueError:
+            except ValueError as error:
                 if not more or not attempts_left:
-                    raise
-        self.has_time = self._time is not None
-        self._time_name = "" if self._time is None else self._table.names[self._time]
+                    raise ValueError(f"{name}: {error}") from None
+        self.input_names, self.output_names = self._chosen.input_names, self._chosen.output_names
+        self.has_time = self._chosen.time is not None
         self._timeline: Timeline | None = None
         self._times: list[float] = []
         self._last_time = nan
 
+    @property
+    def sample_time(self) -> float | None:
+        """In seconds, once the first rows have shown it."""
+        return self._timeline.seconds if self._timeline else None
+
     def arrivals(self, rows: slice) -> Iterator[Arrival]:
         """Yield the chosen rows of data."""
         start, stop = rows.start or 0, rows.stop or sys.maxsize
+        column, separator = self._chosen.time, self._table.layout.separator
         for row, (values, line) in zip(range(stop), self._parsed(), strict=False):
             if row < start:
                 continue
-            if self._time is None:
+            if column is None:
                 yield Arrival(values, "", 0)
             elif not all(map(isnan, values)):  # the next time says whether an empty row was a gap
                 time = values.pop()
-                text = "" if isnan(time) else split(line, self._layout.separator)[self._time]
+                text = "" if isnan(time) else split(line, separator)[column]
                 yield Arrival(values, text, self._missing_before(time, row))
 
+    @property
+    def _columns(self) -> list[int]:
+        numbers, time = self._chosen.numbers, self._chosen.time
+        return numbers if time is None else [*numbers, time]
+
     def _new_parser(self) -> RowParser:
-        self._wanted = self._columns + ([] if self._time is None else [self._time])
-        return RowParser(self._layout, self._wanted, self._time, self._hints)
+        return self._table.parser(self._columns, self._chosen.time)
 
     def _parsed(self) -> Iterator[tuple[list[float], str]]:
+        parser, layout = self._new_parser(), self._table.layout
         for number, line in enumerate(chain(self._head, self._lines), 1):
-            if number <= self._layout.start:
+            if number <= layout.start:
                 continue
             try:
                 if line.count('"') % 2 and not is_comment(line):  # later rows must not wait for it
                     raise ValueError(f"line {number} opens a quote that it does not close")
-                values = self._parser.parse_line(line, number)
+                values = parser.parse_line(line, number)
                 if values and not sum(map(abs, values)) <= LARGEST_VALUE:
                     values = [value if isfinite(value) else nan for value in values]
                     if any(abs(value) > LARGEST_VALUE for value in values):
                         raise ValueError(f"line {number} has a value beyond ±{LARGEST_VALUE:g}")
             except ValueError as error:
                 self._on_error(error)
-                values = [nan] * len(self._wanted)
-                if self._layout.width == 1:  # the parser would keep pointing to a blank line
-                    self._parser = self._new_parser()
+                values = [nan] * len(self._columns)
+                if layout.width == 1:  # the parser would keep pointing to a blank line
+                    parser = self._new_parser()
             if values:
                 yield values, line
 
@@ -111,14 +126,12 @@ class Feed(RecordReader):
         try:
             if self._timeline is not None:
                 return _added_rows(self._timeline, times)
-            # This sets sample_time, unless the column only has the name of a time.
-            list(self._on_time_grid(iter([times]), 0, self._time_name))
-            if self.sample_time:
-                self._timeline = Timeline(times, 0, row + 1 - len(times), self._time_name)
+            self._timeline = self._chosen.timeline(times, 0, row + 1 - len(times))
+            if self._timeline is not None:
                 _added_rows(self._timeline, times)
         except ValueError as error:
             self._on_error(error)
-            self._timeline = self.sample_time = None
+            self._timeline = None
         return 0
 
 

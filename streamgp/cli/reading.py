@@ -1,0 +1,79 @@
+"""Open the records that a command line names, and match them to a model."""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from streamgp.records.files import Hints, Record, RecordReader
+from streamgp.records.tables import UnknownColumnError
+
+if TYPE_CHECKING:
+    from streamgp.identifier import Identifier
+    from streamgp.records.feed import Feed
+
+
+def stated_hints(arguments: argparse.Namespace) -> Hints:
+    return Hints(*(getattr(arguments, field) for field in Hints._fields))
+
+
+def open_records(
+    arguments: argparse.Namespace, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> list[RecordReader]:
+    """One reader for each FILE. `inputs` and `outputs` apply where -u and -y were not given."""
+    files = [arguments.files] if isinstance(arguments.files, str) else arguments.files
+    inputs, outputs = arguments.inputs or inputs, arguments.outputs or outputs
+    options = {"rows": arguments.rows, "time": arguments.time, "hints": stated_hints(arguments)}
+    readers = [RecordReader(file, inputs, outputs, **options) for file in files]
+    counts = [(len(reader.input_names), len(reader.output_names)) for reader in readers]
+    for reader, count in zip(readers, counts, strict=True):
+        if count != counts[0]:
+            raise ValueError(f"{reader.name} and {readers[0].name} differ in their columns")
+    return readers
+
+
+def read_for_model(
+    arguments: argparse.Namespace, model: "Identifier", measured: bool = True
+) -> Record:
+    """The record in the one FILE, with the model's columns unless -u and -y name others.
+
+    Unless it is `measured`, only the inputs are read, and the outputs are all gaps.
+    """
+    try:
+        (reader,) = open_records(arguments, model.input_names, model.output_names * measured)
+    except UnknownColumnError as error:
+        needs = f"the model maps {list(model.input_names)} to {list(model.output_names)}"
+        raise ValueError(f"{error}; {needs}, and -u and -y say where those are") from None
+    u, y = reader.read()
+    if u is not None:
+        u = u[:, model_order(reader.input_names, model.input_names, "-u")]
+        if n_missing := int(np.isnan(u).any(axis=1).sum()):
+            print(
+                f"An input is missing in {n_missing:,} rows and keeps its value.", file=sys.stderr
+            )
+    check_sample_time(reader, model.options.sample_time, "the model")
+    if not reader.output_names:
+        return Record(u, np.full((len(y), len(model.output_names)), np.nan))
+    return Record(u, y[:, model_order(reader.output_names, model.output_names, "-y")])
+
+
+def check_sample_time(reader: "RecordReader | Feed", expected: float | None, owner: str) -> None:
+    """Lags count samples, so a model holds for one sample time only."""
+    found = reader.sample_time
+    if expected and found and not math.isclose(expected, found, rel_tol=0.05):
+        raise ValueError(
+            f"{reader.name} has a sample time of {found:g}, but {owner} has {expected:g}; "
+            "resample the record, or give --no-time if only the units differ"
+        )
+
+
+def model_order(chosen: Sequence[str], own: Sequence[str], flag: str) -> list[int]:
+    """Columns that bear the model's names go by those; numbers and other names by position."""
+    if len(chosen) != len(own):
+        raise ValueError(f"{flag} gives {len(chosen)} columns, but the model has {list(own)}")
+    if set(chosen) == set(own) and not any(name.isdecimal() for name in own):
+        return [chosen.index(name) for name in own]
+    return list(range(len(own)))
