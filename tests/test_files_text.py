@@ -110,6 +110,16 @@ def test_a_blank_line_inside_one_column_is_ambiguous(read):
         read("y\n1\n\n2\n", [])
 
 
+@pytest.mark.parametrize("cell", ['""', "NaN"])
+def test_an_empty_first_cell_of_a_bare_column_is_a_gap(read, cell):
+    assert_array_equal(read(f"{cell}\n0.5\n2\n", [], [0]), [[nan], [0.5], [2]])
+
+
+def test_a_blank_first_line_of_a_bare_column_is_ambiguous(read):
+    with pytest.raises(ValueError, match="line 1 is blank"):
+        read("\n0.5\n2\n", [], [0])
+
+
 def test_whole_numbers_between_commas_are_two_columns(read):
     assert_array_equal(read("512,300\n0,45\n7,-1\n", [0], [1]), [[512, 300], [0, 45], [7, -1]])
 

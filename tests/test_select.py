@@ -160,12 +160,33 @@ def test_the_command_with_json_and_several_records(record, tmp_path, capsys):
     assert outputs["level"]["signals"]["valve"]["dead_time"] == 2
 
 
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("t_is_time", [True, False])
+def test_the_default_inputs_are_the_other_signals(record, tmp_path, capsys, suffix, t_is_time):
+    table, path = pd.read_csv(record), str(tmp_path / f"wide{suffix}")
+    table = table.assign(operator="Kim", T=0.1 * table.index if t_is_time else table["idle"] + 20)
+    (table.to_csv if suffix == ".csv" else table.to_parquet)(path, index=False)
+    assert main(["select", path, path, "-y", "level", "--max-lag", "10", "--json"]) == 0
+    signals = json.loads(capsys.readouterr().out)["outputs"]["level"]["signals"]
+    inputs = ["valve", "copy", "pump", "idle", "hum"] + ["T"] * (not t_is_time)
+    assert list(signals) == [*inputs, "level"]
+    assert signals["pump"]["kept"] and not signals["idle"]["kept"]
+
+
+def test_a_word_above_a_single_column_is_pointed_out(tmp_path, capsys):
+    (tmp_path / "log.csv").write_text("error\n" + "1\n5\n2\n" * 20)
+    assert main(["select", str(tmp_path / "log.csv"), "-y", "0"]) == 0
+    assert "'error' is taken for the column's name" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
         (["-u", "nope"], "nope"),
         (["--max-lag", "-1"], "max_lag"),
         (["-u", "0", "--kappa", "2"], "kappa"),
+        (["--plot", "nowhere/map.png"], "folder does not exist"),
+        (["--forgetting", "0.99"], "--plot"),
     ],
 )
 def test_the_command_names_the_cause(record, capsys, words, cause):

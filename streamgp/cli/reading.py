@@ -21,13 +21,26 @@ def stated_hints(arguments: argparse.Namespace) -> Hints:
 
 
 def open_records(
-    arguments: argparse.Namespace, inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+    arguments: argparse.Namespace,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    *,
+    other_columns: bool = False,
 ) -> list[RecordReader]:
-    """One reader for each FILE. `inputs` and `outputs` apply where -u and -y were not given."""
+    """One reader for each FILE. `inputs` and `outputs` apply where -u and -y were not given.
+
+    With `other_columns`, the first file's other columns of numbers are inputs too.
+    """
     files = [arguments.files] if isinstance(arguments.files, str) else arguments.files
     inputs, outputs = arguments.inputs or inputs, arguments.outputs or outputs
     options = {"rows": arguments.rows, "time": arguments.time, "hints": stated_hints(arguments)}
-    readers = [RecordReader(file, inputs, outputs, **options) for file in files]
+    first = RecordReader(files[0], inputs, outputs, other_columns=other_columns, **options)
+    if first.width == 1 and list(outputs) == ["0"] and (name := first.output_names[0]) != "0":
+        # Nothing tells the header of a single column from a word in place of its first number.
+        print(f"{first.name}: {name!r} is taken for the column's name.", file=sys.stderr)
+    if other_columns:
+        inputs = first.input_names
+    readers = [first, *(RecordReader(file, inputs, outputs, **options) for file in files[1:])]
     counts = [(len(reader.input_names), len(reader.output_names)) for reader in readers]
     for reader, count in zip(readers, counts, strict=True):
         if count != counts[0]:

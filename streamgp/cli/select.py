@@ -9,7 +9,8 @@ import numpy as np
 
 from streamgp import dependence
 from streamgp.cli.options import add_record_arguments
-from streamgp.cli.reading import open_records
+from streamgp.cli.output import check_writable
+from streamgp.cli.reading import check_sample_time, open_records
 from streamgp.compiled import Floats
 from streamgp.optional import require
 from streamgp.report.relevance import plot_relevance, relevance_history
@@ -23,6 +24,7 @@ _SHOWN_RANGES = 4
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_record_arguments(parser)
+    parser.epilog = "Without -u, every other column of numbers is an input, except the time."
     parser.add_argument(
         "--max-lag", type=int, default=50, metavar="N", help="the longest lag (default: 50)"
     )
@@ -50,6 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    if arguments.plot:
+        check_writable(arguments.plot, arguments.files)
+    elif arguments.forgetting is not None:
+        raise ValueError("--forgetting applies only to the heat map: give --plot too")
     tracker = dependence.LagTracker(arguments.max_lag)
     u, y = _read(arguments)
     tracker.update_many(u or None, y)
@@ -66,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
         for decision in outputs.decisions:
             results[decision.name] |= _verdict(decision)
     if not u:
-        print("No inputs were named with -u: only past outputs are scored.", file=sys.stderr)
+        print("There are no other columns: only past outputs are scored.", file=sys.stderr)
     if arguments.plot:
         _save_heat_map(u, y, arguments)
     if arguments.json:
@@ -77,13 +83,16 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _read(arguments: argparse.Namespace) -> tuple[Columns, Columns]:
     """All the files end to end, each followed by the empty row that ends a record."""
-    readers = open_records(arguments)
-    inputs, outputs = readers[0].input_names, readers[0].output_names
-    pieces = []
+    readers = open_records(arguments, other_columns=not arguments.inputs)
+    first, pieces = readers[0], []
+    inputs, outputs = first.input_names, first.output_names
     for reader in readers:
         rows = np.hstack([side for side in reader.read() if side is not None])
+        check_sample_time(reader, first.sample_time, first.name)
         pieces += [rows, np.full((1, rows.shape[1]), np.nan)]
     columns = dict(zip(inputs + outputs, np.vstack(pieces).T, strict=True))
+    if not arguments.inputs and first.sample_time:  # only its values show that a "T" is a time
+        inputs = tuple(name for name in inputs if name != first.time_name)
     return {name: columns[name] for name in inputs}, {name: columns[name] for name in outputs}
 
 

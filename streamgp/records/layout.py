@@ -179,6 +179,8 @@ def _arrange(
         start = next((n for n, kind in kinds.items() if kind in ("values", "mixed")), 0)
         while kinds.get(start - 1) == "gaps" and any(rows[start - 1]):
             start -= 1  # a row of NaN at the top is data
+        if width == 1 and not comments and not any(map(any, rows[:start])):
+            start = 0  # and so is an empty cell, if no title stands above a single column
 
     headers = _names_first([rows[number] for number in labelled], labelled)
     width = max([width, *map(len, headers[:1])])

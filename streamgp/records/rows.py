@@ -39,7 +39,7 @@ class RowParser:
     ) -> None:
         self._layout, self._columns, self._time = layout, columns, time
         self._blank_line: int | None = None
-        self._started = False
+        self._started = layout.start == 0  # blank lines below a title or header are only spacing
         # Between spaces, a short row does not show which of its cells is missing.
         self.fewest_cells = layout.width if layout.separator == SPACES else max(columns) + 1
         times = [] if time is None else [cell for cell in layout.cells(time) if not is_gap(cell)]
