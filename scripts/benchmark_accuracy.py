@@ -107,7 +107,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("parts", nargs="*", metavar="PART", default=list(PARTS))
     parser.add_argument("--data", type=Path, help="the folder of public records")
-    parser.add_argument("--plants", type=int, default=60, help="how many")
+    parser.add_argument("--plants", type=int, default=48, help="how many")
     parser.add_argument("--first", type=int, default=FIRST_PLANT, help="the first plant's seed")
     given = parser.parse_args()
     if unknown := set(given.parts) - PARTS.keys():
