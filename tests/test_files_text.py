@@ -115,6 +115,18 @@ def test_an_empty_first_cell_of_a_bare_column_is_a_gap(read, cell):
     assert_array_equal(read(f"{cell}\n0.5\n2\n", [], [0]), [[nan], [0.5], [2]])
 
 
+@pytest.mark.parametrize("above", ["```csv", "sep=,", "# Source: the rig"])
+def test_remarks_above_a_bare_column_are_not_its_name(above):
+    reader = RecordReader([above, "0.5", "2"], [], [0])
+    assert reader.output_names == ("0",) and reader.read().y.tolist() == [[0.5], [2]]
+
+
+@pytest.mark.parametrize("stamp", ["2024-03-12T10:00:0{}", '"2024-03-12 10:00:0{}"'])
+def test_a_leading_time_does_not_swallow_a_row_that_ends_in_text(read, stamp):
+    rows = [f"{stamp.format(k)},{u},{y},Kim\n" for k, (u, y) in enumerate(VALUES)]
+    assert_array_equal(read("time,u,y,operator\n" + "".join(rows)), VALUES)
+
+
 def test_a_blank_first_line_of_a_bare_column_is_ambiguous(read):
     with pytest.raises(ValueError, match="line 1 is blank"):
         read("\n0.5\n2\n", [], [0])

@@ -213,6 +213,7 @@ def test_scores_wait_for_enough_measurements_however_slow(watch):
         (["-y", "z"], "no column 'z'"),
         ([*COLUMNS, "--replay"], "needs a --checkpoint"),
         ([*COLUMNS, "--every", "0"], "--every"),
+        ([*COLUMNS, "--rows", "9:"], "start at 9, of 9"),
         ([*COLUMNS, "--checkpoint", "rows.csv"], "reads that file"),
         ([*COLUMNS, "--checkpoint", "notes.txt"], "not a streamgp model"),
         ([*COLUMNS, "--checkpoint", "nowhere/live.model"], "folder does not exist"),

@@ -14,12 +14,12 @@ from streamgp.benchmarks.indices import error_indices
 from streamgp.cli.output import check_writable, progress_bar
 from streamgp.compiled import Floats
 from streamgp.optional import require
+from streamgp.records.checks import check_count
 
 _TRAINING_SHARE = 100 / 188
 _INIT = 50
 _CHUNK = 4096
 _SHOWN = 600  # samples in the plot
-_SAMPLES = range(2000, 10_000_001)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.samples not in _SAMPLES:
-        raise ValueError(f"--samples must be from {_SAMPLES[0]:,} to {_SAMPLES[-1]:,}")
+    check_count(arguments.samples, "--samples", 2000, 10_000_000)
+    check_count(arguments.seed, "--seed", 0, 2**32)
     check_writable(arguments.plot)
     u, y = circuit.simulate_circuit(arguments.samples, arguments.seed)
     split = round(_TRAINING_SHARE * len(y))

@@ -1,7 +1,6 @@
 """The options that several commands share."""
 
 import argparse
-import codecs
 import re
 from typing import Any
 
@@ -125,6 +124,7 @@ def _separator(text: str) -> str:
 
 def _encoding(text: str) -> str:
     try:
-        return codecs.lookup(text).name
+        "0".encode(text)
     except LookupError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an encoding") from None
+        raise argparse.ArgumentTypeError(f"{text!r} is not an encoding of text") from None
+    return text

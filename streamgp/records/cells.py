@@ -22,7 +22,8 @@ _TO_PYTHON = {mark: str.maketrans(f"{mark}dD", ".ee", g) for mark, g in _GROUPIN
 _TYPOGRAPHY = str.maketrans("−－＋．’\u202f", "--+.'\xa0")
 _TIME = re.compile(
     r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})"
-    r"([ T]+\d\d?:\d\d.*)?|\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?",
+    r"([ T]+\d\d?:\d\d(:\d\d,\d+)?[^,;|\t]*)?"  # a zone may follow, but no further cells
+    r"|\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?",
     re.IGNORECASE,
 )
 

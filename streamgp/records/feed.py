@@ -74,6 +74,7 @@ class Feed:
         """Yield the chosen rows of data."""
         start, stop = rows.start or 0, rows.stop or sys.maxsize
         column, separator = self._chosen.time, self._table.layout.separator
+        row = -1
         for row, (values, line) in zip(range(stop), self._parsed(), strict=False):
             if row < start:
                 continue
@@ -83,6 +84,8 @@ class Feed:
                 time = values.pop()
                 text = "" if isnan(time) else split(line, separator)[column]
                 yield Arrival(values, text, self._missing_before(time, row))
+        if row < start:
+            raise ValueError(f"no rows are chosen: they start at {start}, of {row + 1} read")
 
     @property
     def _columns(self) -> list[int]:

@@ -11,7 +11,8 @@ from streamgp.records.cells import is_gap, is_value
 SAMPLE_ROWS = 40
 MOST_TITLE_LINES = 10_000
 SPACES = " "  # the separator that stands for any run of spaces and tabs
-COMMENT_MARKS = ("#", "%", "//", "```")
+_FILE_MARKS = ("```", "sep=")  # Markdown's fence and Excel's note of the separator
+COMMENT_MARKS = ("#", "%", "//", *_FILE_MARKS)
 Row = list[str]
 _ENDS_OF_CELLS = re.compile(r"""[\s,;|"]+""")
 _SPACED_LABEL = re.compile(r'"([^"]*)"|(\S+(?:\s+[(\[][^)\]]*[)\]])?)')
@@ -154,7 +155,9 @@ def _columns(rows: Sequence[Row]) -> tuple[int, list[int]]:
 def _labels(line: str, separator: str, width: int) -> Row:
     """The cells of a line that may be a header, such as `# time (s)   flow rate (l/s)`."""
     if is_comment(line):
-        line = line.lstrip().lstrip("".join(COMMENT_MARKS)).lstrip(" ")
+        line = line.lstrip().lstrip("#%/").lstrip(" ")
+        if line.startswith(_FILE_MARKS) or (width == 1 and ": " in line):  # or "# Source: rig"
+            return []
     cells = split(line, separator)
     if separator != SPACES:
         return cells

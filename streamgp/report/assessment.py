@@ -13,6 +13,7 @@ from streamgp.control.operating import operating_point, signal_scales
 from streamgp.dependence import LagTracker
 from streamgp.errors import DivergenceError
 from streamgp.records.checks import check_count, output_position
+from streamgp.records.columns import LONGEST_RUN
 from streamgp.report import region
 from streamgp.report.relevance import RelevanceHistory, relevance_history
 from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrelation
@@ -63,7 +64,7 @@ class Assessment:
         if np.isnan(self.y[init:]).all():
             raise ValueError(f"no output is measured after the first {init} samples")
         if band is not None:
-            check_count(band, "band", 1, 2**62)
+            check_count(band, "band", 1, LONGEST_RUN)
         self.init, self._band, self._given_linear = init, band, linear
         self._rest = self.predictor.at_rest(self.record, self.predictor.memory)
         # Until here, the model's memory reaches before the record, into an assumed rest.
