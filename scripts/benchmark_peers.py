@@ -169,7 +169,7 @@ def draw(results, path):
         for each in (axis.xaxis, axis.yaxis):
             each.set_major_formatter("{x:g}")
     figure.legend(
-        *axis.get_legend_handles_labels(), loc="outside upper center", ncols=7, frameon=False
+        *axis.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
     )
     figure.savefig(path, dpi=100)
 
