@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
@@ -12,7 +12,8 @@ from streamgp import control, storage
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.errors import DivergenceError
 from streamgp.options import Isotropic, Options
-from streamgp.records.columns import Columns, check_count, checked_names, one_sample
+from streamgp.records.checks import check_count
+from streamgp.records.columns import Columns, checked_names, is_labelled, one_sample
 from streamgp.sparse.prediction import Predictor
 from streamgp.summary import describe
 from streamgp.tuning.stream import Stream
@@ -122,9 +123,15 @@ class Identifier:
         if self._stream is not None:
             self._stream.supervisor.freeze(self._frozen)
 
+    def refit_in_background(self, background: bool = True) -> None:
+        """Change the `background` option, for instance of a loaded model."""
+        self.options = replace(self.options, background=background)
+        if self._stream is not None:
+            self._stream.supervisor.options = self.options
+
     def add_inputs(self, names: Iterable[str]) -> None:
         """Append inputs in mid-stream. They count as missing so far; a refit soon tries them."""
-        added, stream, columns = checked_names(names, "names") or (), self._running(), self._named()
+        added, stream, columns = checked_names(names, "names") or (), self._running(), self.columns
         self._columns = replace(columns, inputs=columns.inputs + added)
         self._stream = stream.widened(len(added))
 
@@ -132,7 +139,7 @@ class Identifier:
 
     def predict_one(self, u: Any = None, return_std: bool = False) -> Any:
         """The next output, given the input that goes with it: a float, or an array if several."""
-        stream, columns = self._running(), self._named()
+        stream, columns = self._running(), self.columns
         inputs = one_sample(u, "u", columns.inputs)
         if return_std and stream.outputs_missing_lately():
             results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
@@ -153,7 +160,7 @@ class Identifier:
         self, u_future: Any = None, *, steps: int | None = None, return_std: bool = False
     ) -> Any:
         """Run free from the live state, for as many samples as u_future has."""
-        future = self._named().free_run(u_future, steps)
+        future = self.columns.free_run(u_future, steps)
         with single_threaded_blas():
             predictor, history, lately = self._running().snapshot()
             record = np.concatenate([lately, future])
@@ -163,7 +170,7 @@ class Identifier:
     def predict(self, u: Any, y: Any, horizon: int = 1, return_std: bool = False) -> Any:
         """Predict each sample of another record from its outputs up to `horizon` samples back."""
         check_count(horizon, "horizon", 1, LONGEST_HORIZON)
-        record, flat = self._named().record(u, y)
+        record, flat = self.columns.record(u, y)
         with single_threaded_blas():
             predictor = self.predictor()
             history = predictor.at_rest(record, predictor.memory)
@@ -215,7 +222,7 @@ class Identifier:
     def jacobians(self, u: Any, y: Any) -> control.Jacobians:
         """Derivatives of `predict(u, y)` by each lag of each signal, in the signals' own units."""
         with single_threaded_blas():
-            return control.jacobians(self.predictor(), self._named().record(u, y)[0])
+            return control.jacobians(self.predictor(), self.columns.record(u, y)[0])
 
     def linearize(self, u: Any = None, y: Any = None) -> Any:
         """A discrete `scipy.signal.StateSpace` for small deviations from constant u and y.
@@ -223,7 +230,7 @@ class Identifier:
         Whichever is left out is found as a steady state; with neither, u is its training mean.
         The system's `operating_point` holds both.
         """
-        columns, predictor = self._named(), self.predictor()
+        columns, predictor = self.columns, self.predictor()
         point = control.operating_point(predictor, columns, u, y)
         return control.state_space(predictor, point, self.options.sample_time)
 
@@ -231,13 +238,20 @@ class Identifier:
         """A simulation to advance sample by sample, after u_init and y_init or the live state."""
         predictor, history, record = self._running().snapshot()
         if u_init is not None or y_init is not None:
-            columns = self._named()
+            columns = self.columns
             alone = y_init is None
             record = columns.free_run(u_init, None) if alone else columns.record(u_init, y_init)[0]
             history = predictor.at_rest(record, predictor.memory)
-        return control.Stepper(predictor, self._named(), history, record)
+        return control.Stepper(predictor, self.columns, history, record)
 
     # Inspecting
+
+    @property
+    def columns(self) -> Columns:
+        """The signals' names, and how arguments are matched to them."""
+        if self._columns is None:
+            raise ValueError(_UNTRAINED)
+        return self._columns
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -272,7 +286,7 @@ class Identifier:
         """For each output, the lags of each signal that its model reads."""
         if self._stream is None:
             return {}
-        columns, result = self._named(), {}
+        columns, result = self.columns, {}
         for output, learner in zip(
             columns.outputs, self._stream.supervisor.team.learners, strict=True
         ):
@@ -318,14 +332,14 @@ class Identifier:
     def _columns_of_sample(self, u: Any, y: Any) -> Columns:
         rows, names = [], []
         for given, stated, role in zip((u, y), self._stated_names, "uy", strict=True):
-            keys = checked_names(given, f"{role}'s keys") if isinstance(given, Mapping) else None
+            keys = checked_names(given.keys(), f"{role}'s keys") if is_labelled(given) else None
             names.append(stated or keys)
             count = np.size(given) if given is not None or role == "y" else 0
             rows.append(np.zeros((1, count if names[-1] is None else len(names[-1]))))
         return Columns.of(rows[0], rows[1], names[0], names[1])
 
     def _free_run(self, u: Any, y_init: Any, steps: int | None) -> tuple[Floats, bool]:
-        columns = self._named()
+        columns = self.columns
         record = columns.free_run(u, steps)
         if y_init is None:
             return record, self._flat
@@ -341,11 +355,6 @@ class Identifier:
         if self._stream is None:
             raise ValueError(_UNTRAINED)
         return self._stream
-
-    def _named(self) -> Columns:
-        if self._columns is None:
-            raise ValueError(_UNTRAINED)
-        return self._columns
 
 
 _UNTRAINED = "the model has not seen any data: call learn or fit first"

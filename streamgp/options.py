@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from streamgp.records.checks import check_count, checked_number
+
 LONGEST_LAG = 1000
 LARGEST_BUDGET = 10_000
 
@@ -110,8 +112,7 @@ def _check_number(
     value: Any = getattr(owner, name)
     if value is None and optional:
         return
-    is_number = isinstance(value, kind) and not isinstance(value, bool)
-    if not is_number or not low <= value <= high:
-        noun = "a whole number" if kind is Integral else "a number"
-        raise ValueError(f"{name} must be {noun} from {low:g} to {high:g}, not {value!r}")
-    object.__setattr__(owner, name, int(value) if kind is Integral else float(value))
+    if kind is Integral:
+        check_count(value, name, int(low), int(high))
+    checked = int(value) if kind is Integral else checked_number(value, name, low, high)
+    object.__setattr__(owner, name, checked)

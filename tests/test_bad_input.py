@@ -97,3 +97,11 @@ def test_frames_keep_their_names_in_any_order(frame):
     swapped = frame(dict(reversed(inputs.items())))
     assert (model.predict(swapped, Y) == model.predict(frame(inputs), Y)).all()
     assert model.forecast(swapped).shape == (300, 1)
+
+
+def test_rows_of_a_frame_are_matched_by_name():
+    inputs, model = pd.DataFrame({"valve": U, "other": U[::-1]}), Identifier()
+    for (_, row), level in zip(inputs.iterrows(), Y, strict=True):
+        model.learn_one(row, level)
+    assert model.input_names == ("valve", "other")
+    assert model.predict_one(row[::-1]) == model.predict_one(row.tolist())

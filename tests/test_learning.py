@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from streamgp import Identifier
+from streamgp import Identifier, load
 from streamgp.sparse.live import Live
+from streamgp.tuning.trial import Trial
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
 
 
@@ -156,10 +157,53 @@ def test_a_wild_outlier_does_no_lasting_harm(at, signal, size):
 
 
 @pytest.mark.parametrize("signal", [0, 1])
-def test_a_sensor_that_reports_an_error_code_for_a_while_does_no_harm(signal):
-    signals = plant(3000)
-    signals[signal][1500:1580] = -9999.0
+@pytest.mark.parametrize(
+    "length, value", [(2, 10.0), (80, -9999.0), (1500, -9999.0), (900, np.nan)]
+)
+def test_a_sensor_that_fails_for_a_while_does_no_harm(signal, length, value):
+    signals = plant(6000)
+    signals[signal][1500 : 1500 + length] = value
     assert one_step_error(learned(*signals)) < 1.1 * NOISE
+
+
+def test_a_frozen_output_is_a_gap_and_no_new_plant():
+    u, y = plant(4000)
+    y[3000:] = y[2999]
+    model = Identifier().fit(u, y)
+    assert model.n_skipped > 900 and one_step_error(model) < 1.1 * NOISE
+
+
+@pytest.mark.parametrize("signal", [0, 1])
+def test_a_signal_that_starts_late_is_used_soon(signal):
+    signals = plant(19_000)
+    signals[signal][:17_000] = np.nan
+    assert one_step_error(learned(*signals)) < 1.1 * NOISE
+
+
+def test_fit_uses_an_input_that_was_lost_on_the_way():
+    u, y = plant(4000)
+    u[1500:] = np.nan
+    assert one_step_error(Identifier().fit(u, y)) < 1.1 * NOISE
+
+
+def test_a_short_experiment_after_long_noisy_idling_is_learned():
+    zeros = np.zeros(9000)
+    model = learned(zeros, respond(zeros, NOISE * np.random.default_rng(1).normal(size=9000)))
+    model.learn(*plant(600))
+    assert one_step_error(model) < 1.1 * NOISE
+
+
+@pytest.mark.parametrize("gain", [2.0, 100.0])
+def test_a_start_up_phase_is_dropped(gain):
+    model = learned(*plant(200))
+    model.learn(*plant(3000, 1, gain=gain, shape=np.sin))
+    assert one_step_error(model, gain=gain, shape=np.sin) < 1.1 * NOISE
+
+
+def test_a_sharp_edge_is_no_new_plant():
+    for seed in range(3):
+        model = learned(*plant(8000, seed, shape=np.sign))
+        assert "new plant" not in [entry.outcome for entry in model.history]
 
 
 def test_after_a_passing_upset_the_earlier_data_count_again():
@@ -274,3 +318,24 @@ def test_an_input_can_be_added_in_mid_stream():
 def test_a_constant_record_is_predicted(value):
     model = Identifier().fit(np.ones(700), np.full(700, value))
     np.testing.assert_allclose(model.simulate(np.ones(20), [value]), value, atol=1e-6)
+
+
+@pytest.mark.parametrize("challenger_is_better", [True, False])
+def test_a_challenger_takes_over_only_if_it_wins(challenger_is_better, tmp_path):
+    good, poor = learned(*plant(1024)), learned(*plant(1024), budget=4)
+    model, rival = (poor, good) if challenger_is_better else (good, poor)
+    supervisor = model._stream.supervisor
+    supervisor.schedule.due, supervisor.history[-1].outcome = 10**9, "on trial"
+    supervisor.trial = Trial(rival._stream.supervisor.team, [])
+    u, y = plant(3000, 1)
+    model.learn(u[:1000], y[:1000])
+    assert model.history[-1].outcome == "on trial"
+
+    model.save(tmp_path / "trial.model")
+    resumed = load(tmp_path / "trial.model")
+    for each in (model, resumed):
+        each.learn(u[1000:], y[1000:])
+    assert state_of(resumed, tmp_path) == state_of(model, tmp_path)
+    outcome = "won its trial" if challenger_is_better else "kept the old model"
+    assert model.history[-1].outcome == outcome
+    assert one_step_error(model) < 1.1 * NOISE

@@ -146,3 +146,20 @@ def test_the_gradient_of_the_directions_matches_finite_differences():
 
     expected = naive.central_differences(half_squares, fit.design.directions[0])
     np.testing.assert_allclose(-normal_equations(fitter, fit)[1], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("pole", [1.02, 1.2])
+def test_an_unstable_plant_is_identified_under_feedback(pole):
+    random, u, y = np.random.default_rng(0), np.zeros(3000), np.zeros(3000)
+    set_point = np.repeat(random.uniform(-1, 1, 150), 20)
+    for k in range(1, 3000):
+        y[k] = pole * y[k - 1] + u[k - 1] + NOISE * random.normal()
+        u[k] = 0.7 * (set_point[k] - y[k])
+    system = Identifier().fit(u, y).linearize(0.0, 0.0)
+    assert np.abs(np.linalg.eigvals(system.A)).max() == pytest.approx(pole, abs=0.015)
+
+
+def test_a_saturating_input_is_not_extrapolated_wildly():
+    for seed in range(3):
+        model, (u, y) = Identifier().fit(*plant(3000, seed)), plant(300, 9)
+        assert np.abs(model.simulate(10 * u, y[:5])).max() < 10

@@ -2,13 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import streamgp
-from streamgp import Identifier
-from tests.plants import plant, state_of
+from streamgp import Identifier, storage
+from tests.plants import NOISE, one_step_error, plant, state_of
 
 U, Y = plant(2600)
 RESUME = """
@@ -80,3 +82,29 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
         Identifier().save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def test_the_saved_classes_are_those_of_the_current_format():
+    released = json.loads((FORMATS / f"version-{storage.VERSION}.json").read_text())["fields"]
+    assert {
+        name: [f.name for f in fields(each)] for name, each in storage.CLASSES.items()
+    } == released
+
+
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_every_released_format_opens_and_goes_on_learning(version):
+    """Each file holds a simulated plant whose gain and shape changed shortly before it was saved."""
+    model = streamgp.load(FORMATS / f"version-{version}.model")
+    expected = json.loads((FORMATS / f"version-{version}.json").read_text())
+    forecast = model.forecast(expected["u"], return_std=True)
+    np.testing.assert_allclose(forecast, [expected["mean"], expected["std"]], rtol=1e-6)
+    assert (model.input_names, model.n_samples, model.options.sample_time) == (
+        ("valve",),
+        2300,
+        0.1,
+    )
+    model.learn(*plant(2000, 3, gain=2.0, shape=np.square))
+    assert one_step_error(model, gain=2.0, shape=np.square) < 1.1 * NOISE

@@ -62,8 +62,6 @@ def run(arguments: argparse.Namespace) -> None:
     elif arguments.replay:
         raise ValueError("--replay needs a --checkpoint")
     options = stated_model_options(arguments)
-    if arguments.background is not None:
-        options["background"] = arguments.background
     model, replayed = _starting_model(arguments, options)
     if not (outputs := arguments.outputs or model.output_names):
         raise ValueError("name the output columns with -y")
@@ -88,6 +86,8 @@ def run(arguments: argparse.Namespace) -> None:
             )
         if arguments.freeze is not None:
             model.freeze(arguments.freeze)
+        if arguments.background is not None:
+            model.refit_in_background(arguments.background)
         _watch(model, feed, replayed, arguments)
 
 

@@ -68,7 +68,7 @@ def fit_files(
 def learn(model: Identifier, u: Any, y: Any, *, client: Any = None) -> None:
     """Teach a model one more record in parallel, with its structure and active set as they are."""
     stream, workers = settled(model), Workers(client)
-    signals = model._named().record(*first_rows(u, y))[0].shape[1]
+    signals = model.columns.record(*first_rows(u, y))[0].shape[1]
     if len(y):
         _add(
             model,
@@ -167,6 +167,11 @@ def _learned(
 ) -> Share:
     predictor = stream.supervisor.team.reference
     template = Template(
-        model._named(), model.options.seed, predictor, stream.supervisor.tunes, len(stream.lead)
+        model.columns,
+        model.options.seed,
+        predictor,
+        stream.supervisor.tunes,
+        stream.supervisor.screens,
+        len(stream.lead),
     )
     return workers.reduce(learn_partition, template, partitions, Share.joined)

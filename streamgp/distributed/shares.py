@@ -31,6 +31,7 @@ class Template(NamedTuple):
     columns: Columns
     seed: int
     predictor: Predictor  # sets structures and active sets, and tells outliers
+    tunes: bool
     screens: bool
     lead: int  # samples that a stream holds before its open block
 
@@ -87,7 +88,10 @@ def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
 def learn_partition(template: Template, partition: Partition) -> Share:
     """Pass a partition through a stream, which blanks outliers, and learn it stretch by stretch."""
     lead = np.full((template.lead, len(template.columns.names)), np.nan)
-    batch, excerpt = _Batch(pinned_team(template.predictor), template.screens), Excerpt()
+    batch, excerpt = (
+        _Batch(pinned_team(template.predictor), template.tunes, template.screens),
+        Excerpt(),
+    )
     stream = Stream(
         cast(Supervisor, batch), lead, lead[:0], lead[:0], partition.start - partition.overlap
     )
@@ -110,6 +114,7 @@ class _Batch:
 
     team: Team
     tunes: bool
+    screens: bool
 
     def open(self, record: Floats, start: int, lead: int) -> None:
         """Begin with the stretch record[lead:], whose first sample is number `start`."""

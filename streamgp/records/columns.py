@@ -101,14 +101,21 @@ def one_sample(given: Any, role: str, names: tuple[str, ...]) -> list[float]:
             return values
     if given is None:
         return [math.nan] * len(names)
-    if isinstance(given, Mapping):
-        if unknown := [key for key in given if key not in names]:
+    if is_labelled(given):
+        if unknown := [key for key in list(given.keys()) if key not in names]:
             raise ValueError(f"{role} has the key {unknown[0]!r}, but the model has {list(names)}")
         given = [given.get(name) for name in names]
     row = as_signals(given, role).values.ravel()
     if len(row) != len(names):
         raise ValueError(f"{role} has {len(row)} values, but the model has {list(names)}")
     return row.tolist()
+
+
+def is_labelled(sample: Any) -> bool:
+    """Whether one sample is a mapping, or a row of a data frame with names."""
+    if isinstance(sample, Mapping):
+        return True
+    return hasattr(sample, "keys") and all(isinstance(key, str) for key in list(sample.keys()))
 
 
 def checked_names(names: Iterable[str] | None, role: str) -> tuple[str, ...] | None:

@@ -54,7 +54,7 @@ class Assessment:
         linear: ARX | None = None,
         band: int | None = None,
     ) -> None:
-        self.predictor, self.columns = model.predictor(), model._named()
+        self.predictor, self.columns = model.predictor(), model.columns
         self.summary, self.history = model.summary(), model.history
         self.sample_time = model.options.sample_time
         self.record = self.columns.record(u, y)[0]

@@ -21,6 +21,7 @@ _UNSTABLE = 0.3  # the charge for a model that may run away on new inputs
 _LINEAR_SLACK = 0.05
 _LUCK = 10.0  # over the number of independent errors
 _UNSURE = 0.01  # a doubt above this makes averaging worth its cost
+_NEGLIGIBLE = 1e-3  # a standardised error that is not worth averaging for
 _ALIKE = 0.003  # a doubt below this means that two candidates are the same
 _MOST_AVERAGED = 10
 _FEWEST_ROWS_TO_VALIDATE = 30
@@ -40,7 +41,9 @@ class Finalist:
         folds, squares = Folds(fit, sample, rating.trusts), np.array([rating.free_run**2])
         if fit.rows >= _FEWEST_ROWS_TO_VALIDATE:
             squares = cross_validate(sample, [folds.held_out])[:, 0]
-        charge = _charge(fit, rating) + _UNSTABLE * _runs_away(folds.held_out[-1])
+        charge = _charge(fit, rating) + _UNSTABLE * (
+            not sample.short_runs and _runs_away(folds.held_out[-1])
+        )
         return cls([folds], rating.one_step, charge, squares)
 
     @classmethod
@@ -78,7 +81,7 @@ class Finalist:
 
 def _score(fit: Fit, one_step: float, error: float) -> float:
     """About the log of the error to expect."""
-    free_run = np.log(max(error, np.sqrt(fit.evidence.level)))
+    free_run = np.log(max(error, fit.one_step))
     return float((1 - _FREE_RUN_WEIGHT) * one_step + _FREE_RUN_WEIGHT * free_run)
 
 
@@ -139,7 +142,7 @@ def _blend(finalists: list[Finalist], luck: float, sample: Sample) -> Finalist |
         different = all(each.doubt(other) > _ALIKE for other in close)
         if different and each.score <= best.score + luck + 3 * each.doubt(best):
             close.append(each)
-    if max(each.doubt(best) for each in close) <= _UNSURE:
+    if best.error < _NEGLIGIBLE or max(each.doubt(best) for each in close) <= _UNSURE:
         return None
     blend = Finalist.averaging(close[:_MOST_AVERAGED], sample)
     # The best single score is flattered by having been picked.

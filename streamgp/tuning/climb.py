@@ -9,7 +9,7 @@ from streamgp.compiled import Floats
 from streamgp.tuning.design import Design
 from streamgp.tuning.directions import improve
 from streamgp.tuning.fitting import Fit, Fitter
-from streamgp.tuning.moves import LINEAR_MOVES, MOVES, WIDTH_MOVES, Context, Move
+from streamgp.tuning.moves import LINEAR_MOVES, MOVES, WIDTH_MOVES, Context, Move, longer_window
 from streamgp.tuning.rating import Rating, one_step_cost
 
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
@@ -54,7 +54,10 @@ class Climb:
 
     def retune(self, fitter: Fitter) -> None:
         """Tune the same design on a larger sample. Its rating stays, to be comparable."""
-        if self.fit.design.window and (fit := fitter.fit(self.fit.design)) is not None:
+        design = self.fit.design
+        if 16 <= design.p < 48:  # a long filter's tail is too faint to show on the small sample
+            design = next(longer_window(self.context, self.fit), design)
+        if design.window and (fit := fitter.fit(design)) is not None:
             self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
 
     def encourage(self, gain: float) -> None:

@@ -20,6 +20,7 @@ MOST_WINDOWS = 200
 _PIVOT_POINTS = 384
 _UNRESOLVED = 0.05  # the variance that the active set may leave out, relative to the noise
 _NOISE_FLOOR = 1e-12  # relative to the target's mean square: what a Gram matrix can resolve
+_PLENTY = 2e-5  # an error, relative to the target
 _FEWEST_ROWS_TO_TUNE = 10
 
 
@@ -43,6 +44,11 @@ class Fit:
     @property
     def n_features(self) -> int:
         return len(self.gram) - 1
+
+    @property
+    def one_step(self) -> float:
+        """The RMS error one step ahead, as far as anyone cares: more digits earn no more lags."""
+        return float(np.sqrt(self.evidence.level + _PLENTY**2 * self.gram[0, 0] / self.rows))
 
     @cached_property
     def feeds_back(self) -> bool:

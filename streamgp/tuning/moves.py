@@ -21,7 +21,7 @@ _WIDTHS = (0.15, 12.0)
 _MOST_WINDOW_TAPS = 96
 _MOST_LAGS = 64  # a signal with this many lags gets no more
 _ENOUGH_LAGS = 28  # nor with this many, when all of a nonlinear model grows at once
-_DEEPEST = 32
+_ALWAYS_AFFORDABLE, _DEEPEST = 11, 32  # values of H
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,16 @@ def _grown(
     return grown
 
 
-def _deeper(design: Design) -> int:
-    return min(design.depth * 3 // 2 + 1, _DEEPEST) if design.window else 1
+def _deeper(context: Context, fit: Fit) -> int:
+    design = fit.design
+    deepest = max(_deepest(context, design, fit.active.size), design.depth)
+    return min(design.depth * 3 // 2 + 1, deepest) if design.window else 1
+
+
+def _deepest(context: Context, design: Design, windows: float) -> int:
+    """A long filter may not take the room that later, wider swings need for their windows."""
+    room = (context.fitter.budget - len(design.linear)) / max(1.25 * windows, 1)
+    return int(np.clip(room, _ALWAYS_AFFORDABLE, _DEEPEST))
 
 
 def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
@@ -80,7 +88,7 @@ def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
     taps = _grown(
         space, design.linear, list(space.lags), False, _ENOUGH_LAGS if design.window else _MOST_LAGS
     )
-    yield replace(design.with_linear(taps), depth=_deeper(design))
+    yield replace(design.with_linear(taps), depth=_deeper(context, fit))
 
 
 def longer_linear(context: Context, fit: Fit) -> Iterator[Design]:
@@ -94,7 +102,7 @@ def longer_linear(context: Context, fit: Fit) -> Iterator[Design]:
 
 def other_depth(context: Context, fit: Fit) -> Iterator[Design]:
     if fit.design.window:
-        yield replace(fit.design, depth=_deeper(fit.design))
+        yield replace(fit.design, depth=_deeper(context, fit))
         yield replace(fit.design, depth=max(fit.design.depth * 2 // 3, 1))
 
 
@@ -187,7 +195,9 @@ def other_widths(context: Context, fit: Fit) -> Iterator[Design]:
                 # A wider kernel needs a much larger amplitude to bend as far.
                 amplitude, decay = design.priors[NONLINEAR]
                 prior = amplitude * factor ** (3 / len(widths)), decay
-                yield replace(design, widths=widths, priors=design.priors | {NONLINEAR: prior})
+                depth = min(design.depth, _deepest(context, design, fit.active.size / factor**0.7))
+                priors = design.priors | {NONLINEAR: prior}
+                yield replace(design, widths=widths, depth=depth, priors=priors)
 
 
 def new_direction(context: Context, fit: Fit) -> Iterator[Design]:

@@ -7,8 +7,6 @@ the one-step search passes by: few lags, and a kernel as sharp as the plant's ow
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from streamgp.records.taps import Tap
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.design import Design
@@ -30,7 +28,7 @@ def polish(lines: list[Climb], allowance: float) -> list[Climb]:
     if not lines or lines[0].fit.rows < 100:
         return []
     best, fitter = lines[0], lines[0].context.fitter
-    if best.rating.free_run < max(_WORTHWHILE * np.sqrt(best.fit.evidence.level), 1e-4):
+    if best.rating.free_run < max(_WORTHWHILE * best.fit.one_step, 1e-4):
         return []
     fitter = replace(fitter, budget=min(fitter.budget, _LEAN_FEATURES), work=0.0, costs={})
     refined: list[Climb] = []

@@ -31,9 +31,7 @@ def propose(fitter: Fitter, fit: Fit, pool: set[Tap]) -> list[Proposal]:
         return []
     rows = np.flatnonzero(fit.used)[:: 1 + fit.rows // _MOST_ROWS]
     values = fitter.sample.values(taps)[:, rows]
-    values -= values.mean(axis=1, keepdims=True)
-    spread = values.std(axis=1) + 1e-150
-    values /= spread[:, None]
+    spread, values = values.std(axis=1) + 1e-12, _unit(values)
     residual = fit.residual[rows] - fit.residual[rows].mean()
     residual /= np.linalg.norm(residual) + 1e-150
 
@@ -63,7 +61,7 @@ def propose(fitter: Fitter, fit: Fit, pool: set[Tap]) -> list[Proposal]:
 
 def _unit(rows: Floats) -> Floats:
     centred = rows - rows.mean(axis=1, keepdims=True)
-    return centred / (centred.std(axis=1, keepdims=True) + 1e-150)
+    return centred / (centred.std(axis=1, keepdims=True) + 1e-12)
 
 
 def _delayed(taps: tuple[Tap, ...], window: tuple[Tap, ...], direction: Floats) -> Floats:
@@ -88,8 +86,8 @@ def _principal_hessian(values: Floats, residual: Floats, wanted: Flags) -> Float
 
 def _cubic_shares(z: Floats, existing: Floats, residual: Floats) -> Floats:
     """For each row of z: R² of the residual on z², z³ and products with existing directions."""
-    basis = np.linalg.qr(existing.T)[0]
-    new = _unit(z) - _unit(z) @ basis @ basis.T
+    basis, unit = np.linalg.qr(existing.T)[0], _unit(z)
+    new = unit - unit @ basis @ basis.T
     distinct = new.std(axis=1) > 0.03
     v = np.clip(_unit(new), -4.0, 4.0)
     square = v * v

@@ -11,6 +11,7 @@ from streamgp.tuning.runs import FreeRun, persistence
 
 _FREE_RUN_WEIGHT = 0.3
 _REFINED_WEIGHT = 0.9
+_MODERATE, _WIDE = 2.5, 12.0  # length-scales
 
 
 class Rating(NamedTuple):
@@ -32,7 +33,7 @@ def one_step_cost(fitter: Fitter, fit: Fit) -> float:
     charge = max(charge * share + 0.5 * free * (1 - share), 0.0)
     # J takes the residuals as independent. With no output lags they may be far from it.
     repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
-    return float(0.5 * np.log(found.level) + charge * repeats / fit.rows + _preference(fit))
+    return float(np.log(fit.one_step) + charge * repeats / fit.rows + _preference(fit))
 
 
 def _preference(fit: Fit) -> float:
@@ -40,14 +41,21 @@ def _preference(fit: Fit) -> float:
     design = fit.design
     time = 0.003 * np.log2(fit.n_features) + 1e-4 * len(design.linear)
     settling = 0.006 * np.log2(max(design.memory, 16) / 16)  # from the start of every run
-    # Fewer directions and wider kernels extrapolate better.
-    rigidity = 0.03 * max(len(design.widths) - 1, 0) + 0.02 * np.log2(12 / design.widths).sum()
+    # Fewer directions extrapolate better. So does a wide kernel in feedback, where restoring
+    # forces keep growing; what acts on an input tends to saturate instead.
+    own = design.directions**2 @ np.array(
+        [tap[0] == design.target[0] for tap in design.window], float
+    )
+    fed_back = 2 * own > (design.directions**2).sum(axis=1)
+    octaves = np.log2(_WIDE / design.widths)
+    beyond = np.maximum(np.log2(design.widths / _MODERATE), 0.0) * ~fed_back
+    rigidity = 0.03 * max(len(octaves) - 1, 0) + np.sum(0.02 * octaves + 0.025 * beyond)
     return float(time + settling + rigidity)
 
 
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
     """Mostly the one-step cost, and partly the free run of the same weights."""
-    one_step = free_run = float(np.sqrt(fit.evidence.level))
+    one_step = free_run = fit.one_step
     repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
     if fit.feeds_back:
         errors = FreeRun(fitter.sample, [fit.posterior.mean]).errors[fit.used & fitter.sample.free]
@@ -67,7 +75,7 @@ def as_refined(fitter: Fitter, fit: Fit) -> Rating:
     chosen, ratings = 0.25 * (fit.n_features**0.5 + np.count_nonzero(fit.design.directions)), []
     for count, trust in enumerate(TRUSTS, 1):
         refinement.loosen(trust)
-        error = max(float(refinement.run.rms[0]), float(np.sqrt(fit.evidence.level)))
+        error = max(float(refinement.run.rms[0]), fit.one_step)
         freedom = refinement.freedom + chosen
         repeats = persistence(refinement.run.errors[:, 0])
         charge = freedom * repeats / fit.rows

@@ -12,11 +12,13 @@ from streamgp.tuning.choice import Finalist, best_of, best_team
 from streamgp.tuning.climb import Climb
 from streamgp.tuning.fitting import Fit, Fitter
 from streamgp.tuning.lines import Lead, leads_of
+from streamgp.tuning.moves import Context
 from streamgp.tuning.polish import polish
 from streamgp.tuning.rating import as_fitted
 from streamgp.tuning.sample import Sample
 from streamgp.tuning.search import first_context, search
 from streamgp.tuning.space import Space
+from streamgp.tuning.starts import first_linear
 
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
@@ -42,6 +44,7 @@ class Effort(NamedTuple):
     expected_rows: float  # how many the model will have learned from while it is used
     fresh: bool  # open new lines of search
     refining: bool  # refine and average for the free run
+    live: bool = True  # whether the stream asked for it
 
 
 class Task(NamedTuple):
@@ -86,9 +89,13 @@ class _Search(NamedTuple):
 def refit(task: Task) -> Outcome:
     if task.options.kernel is not None:
         return _refit_isotropic(task)
-    sample, refining = task.sample, task.effort.refining
+    sample = task.sample
     part = sample.reaching(_reach(task)).most_telling(_SEARCH_ROWS)
     first_lags = steering.first_lags(part, task.options)
+    if _is_unstable(task, part, first_lags):
+        sample, part = replace(sample, short_runs=True), replace(part, short_runs=True)
+        task = task._replace(effort=task.effort._replace(refining=False))
+    refining = task.effort.refining
     searches = [_search(task, part, output, first_lags) for output in range(sample.outputs)]
     sample = sample.reaching(max(each.fitter.sample.reach for each in searches))
     work = max(each.fitter.work for each in searches)
@@ -131,9 +138,25 @@ def _fitter(task: Task, sample: Sample, output: int) -> Fitter:
     return Fitter(sample, task.options.budget, floor, share, limits)
 
 
+def _is_unstable(task: Task, part: Sample, first_lags: list[int]) -> bool:
+    """Whether a model that predicts well one step ahead runs away along the data.
+
+    Then a controller holds the plant, and only a model of the controller could pass a free run.
+    """
+    if part.short_runs or not any(first_lags[part.outputs :]):
+        return False
+    for output in range(part.outputs):
+        space = Space.of(part, output, task.options, first_lags).within(part.reach)
+        for line in first_linear(Context(Fitter(part, task.options.budget), space, [])):
+            if line.rating.free_run > 1.5 and line.fit.evidence.level < 0.25:
+                return True
+    return False
+
+
 def _search(task: Task, part: Sample, output: int, first_lags: list[int]) -> _Search:
     fitter, leads, effort = _fitter(task, part, output), task.leads[output], task.effort
-    context = first_context(fitter, Space.of(task.sample, output, task.options, first_lags), leads)
+    space = Space.of(task.sample, output, task.options, first_lags, effort.live)
+    context = first_context(fitter, space, leads)
     others = set(range(part.outputs)) - {output}
     alone = replace(context, space=context.space.alone())
     contexts = [alone] if alone.space == context.space else [alone, context]

@@ -8,7 +8,7 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.records.taps import Tap, tap_array, tap_values
 
-_SERIES_HORIZON = 8
+_SHORT_RUN = 8  # samples
 _PIECE = 1024
 
 
@@ -22,6 +22,7 @@ class Sample:
     scaling: Floats  # (2, S)
     outputs: int
     reach: int = 1  # rows younger than this are not scored, so that designs compete on equal rows
+    short_runs: bool = False  # a long free run says nothing with no input, or if it is unstable
     _columns: dict[Tap, Floats] = field(default_factory=dict, init=False)
     _tasks: dict[tuple[int, ...], tuple[Floats, Flags]] = field(default_factory=dict, init=False)
 
@@ -41,14 +42,10 @@ class Sample:
 
     @cached_property
     def free(self) -> Flags:
-        """The rows on which a validation run gets no measured output.
-
-        With no input to follow, a long free run says nothing, so short ones are made.
-        """
-        if self.record.shape[1] > self.outputs:
+        """The rows on which a validation run gets no measured output."""
+        if not self.short_runs and self.record.shape[1] > self.outputs:
             return self.scored
-        period = self.reach + _SERIES_HORIZON
-        return self.scored & (self.age % period >= self.reach)
+        return self.scored & ((self.age - self.reach) % (3 * _SHORT_RUN) < _SHORT_RUN)
 
     def free_run_task(self, outputs: tuple[int, ...]) -> tuple[Floats, Flags]:
         """A record that leaves the given outputs to a simulator, and where they are scored."""
@@ -79,6 +76,8 @@ class Sample:
         size = np.nan_to_num((self.record - self.scaling[0]) * self.scaling[1])
         motion = np.array([np.ptp(size[piece], axis=0).sum() for piece in pieces])
         swing = np.array([np.abs(size[piece]).max(axis=0).sum() for piece in pieces])
+        whole = np.array([np.mean(~np.isnan(self.record[piece]), axis=0).min() for piece in pieces])
+        motion *= whole >= 0.5 * whole.max()
         wanted, moving = count // _PIECE, np.flatnonzero(motion >= 0.03 * motion.max())
         chosen = moving[np.argsort(-swing[moving], kind="stable")[: wanted // 3]]
         rest = np.setdiff1d(moving, chosen)
@@ -97,9 +96,7 @@ class Sample:
         """The given rows, in order. Where rows are skipped, the first one left becomes a joint."""
         joint = (self.age[chosen] < 0) | (np.diff(chosen, prepend=chosen[:1] - 1) > 1)
         record = np.where(joint[:, None], np.nan, self.record[chosen])
-        return Sample(
-            record, ages(joint), self.times[chosen], self.scaling, self.outputs, self.reach
-        )
+        return replace(self, record=record, age=ages(joint), times=self.times[chosen])
 
 
 def ages(joint: Flags) -> Ints:
@@ -115,6 +112,13 @@ def standardisation(record: Floats) -> Floats:
     mean = np.where(known, record, 0.0).sum(axis=0) / counts
     spread = np.sqrt((np.where(known, record - mean, 0.0) ** 2).sum(axis=0) / counts)
     moving = spread > 1e-12 * np.abs(mean) + 1e-150
-    return np.array(
-        [mean, 1.0 / np.where(moving, spread, np.where(abs(mean) > 1e-150, abs(mean), 1))]
-    )
+    return np.array([mean, 1.0 / np.where(moving, spread, _size(mean))])
+
+
+def has_moved(means: Floats, gains: Floats) -> Flags:
+    """Whether each signal of a standardisation got its unit from its spread."""
+    return gains != 1.0 / _size(means)
+
+
+def _size(means: Floats) -> Floats:
+    return np.where(np.abs(means) > 1e-150, np.abs(means), 1.0)

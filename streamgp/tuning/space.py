@@ -12,7 +12,7 @@ from streamgp.tuning.design import Design, ordered
 from streamgp.tuning.sample import Sample
 
 _OVERSAMPLED = 0.01  # var(Δy) / var(y) below which differences keep the algebra well conditioned
-_MOSTLY_THERE = 0.5
+_OFTEN_THERE = 0.25
 _GONE = 512  # samples
 
 
@@ -32,8 +32,18 @@ class Space:
     may_integrate: bool
 
     @classmethod
-    def of(cls, sample: Sample, output: int, options: Options, first_lags: list[int]) -> "Space":
-        """Every signal that moves and is mostly there, with the lags that the options leave."""
+    def of(
+        cls,
+        sample: Sample,
+        output: int,
+        options: Options,
+        first_lags: list[int],
+        live: bool = False,
+    ) -> "Space":
+        """Every signal that moves and is often there, with the lags that the options leave.
+
+        A `live` model has to go on learning, so it does without signals that have gone.
+        """
         targets = np.flatnonzero(~np.isnan(sample.record[:, output]))
         lags = {}
         for signal, values in enumerate(sample.record.T):
@@ -42,7 +52,7 @@ class Space:
             stated = options.output_lags if signal < sample.outputs else options.input_lags
             first, last = first_lags[signal], options.longest_lag if stated is None else stated
             moves = known.any() and np.ptp(values[known]) > 0
-            if moves and first <= last and _usable(there):
+            if moves and first <= last and _usable(there, live):
                 lags[signal] = first, last
         changes = np.diff(sample.record[:, output]) * sample.scaling[1, output]
         changes = changes[~np.isnan(changes)]
@@ -129,11 +139,10 @@ class Space:
         return replace(self, lags={s: lags for s, lags in self.lags.items() if s in signals})
 
 
-def _usable(there: Flags) -> bool:
-    """Whether a signal was mostly there, lately or on the whole, and has not gone for good."""
-    if not there[-_GONE:].any():
+def _usable(there: Flags, live: bool) -> bool:
+    if not there[-_GONE if live else 0 :].any():
         return False
-    return bool(max(there.mean(), there[-_GONE // 2 :].mean()) >= _MOSTLY_THERE)
+    return bool(max(there.mean(), there[-_GONE // 2 :].mean()) >= _OFTEN_THERE)
 
 
 def lags_of(taps: Iterable[Tap]) -> dict[int, list[int]]:

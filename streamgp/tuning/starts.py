@@ -45,9 +45,12 @@ def first_linear(context: Context) -> list[Climb]:
         signals = {space.output, *(signal for signal, _ in context.peaks)}
     room = min(fitter.budget - 1, max(context.rows // 6, 2))
     count = int(np.clip(room // max(len(signals), 1), 1, 6 if space.output in space.lags else 16))
-    taps = sorted(space.leading(signals, count))[: min(fitter.budget - 1, 3 + context.rows // 3)]
-    fit = fitter.fit(space.linear(set(taps)), rounds=3)
-    return [] if fit is None else [Climb.start(context, fit, 0.1)]
+    for lags in dict.fromkeys((count, min(count, 2), 1)):  # gaps may leave no rows for many lags
+        taps = sorted(space.leading(signals, lags))[: min(fitter.budget - 1, 3 + context.rows // 3)]
+        fit = fitter.fit(space.linear(set(taps)), rounds=3)
+        if fit is not None and (fit.rows >= context.rows / 8 or lags == 1):
+            return [Climb.start(context, fit, 0.1)]
+    return []
 
 
 def long_linear(context: Context) -> list[Climb]:
@@ -95,8 +98,9 @@ def _opened(context: Context, base: Design, directions: Directions) -> list[Fit]
     design = base
     for direction in directions:
         design = design.with_direction(direction, FIRST_WIDTH)
-    # Whatever filters the output's past filters the nonlinearity too.
-    order = len(lags_of(base.linear).get(context.space.output, ()))
+    # Whatever filters the output's past filters the nonlinearity too. With no input, though,
+    # the linear lags only stood in for it.
+    order = len(lags_of(base.linear).get(context.space.output, ())) * bool(context.space.inputs)
     for depth in (int(np.clip(order // 2, 1, 4)), 1):
         deep = replace(design, depth=depth)
         if context.space.allows(deep) and (fit := context.fitter.fit(deep, rounds=2)) is not None:

@@ -10,7 +10,7 @@ from streamgp.options import Options
 from streamgp.records.taps import complete_rows
 from streamgp.sparse.live import Live
 from streamgp.sparse.prediction import Predictor
-from streamgp.tuning.monitor import MOST_OUTLIERS, screen
+from streamgp.tuning.outliers import MOST_OUTLIERS, screen
 from streamgp.tuning.supervisor import Supervisor
 
 BLOCK = 256
@@ -117,7 +117,7 @@ class Stream:
         def pad(values: Floats, value: float) -> Floats:
             return np.pad(values, ((0, 0), (0, count)), constant_values=value)
 
-        self.supervisor.widen(count, self.n_samples)
+        self.supervisor.widen(self.lead.shape[1], count)
         lead, waiting = pad(self.lead, np.nan), pad(self.saved().waiting, np.nan)
         return replace(self, lead=lead, history=pad(self.history, 0.0), waiting=waiting)
 
@@ -128,7 +128,7 @@ class Stream:
             return
         record, history = self._buffer[: self._stop], self._history(supervisor.team.reference)
         with single_threaded_blas():
-            errors, filled = screen(supervisor.team.reference, history, record, self._gates)
+            errors, filled = screen(supervisor.team.reference, history, record, self._gates > 0)
             self.skipped += self._count_skipped(record)
             supervisor.learn(record, filled, errors, self.time, self.age == 0)
         self.time, self.age = self.time + count, self.age + count
@@ -151,7 +151,7 @@ class Stream:
 
     @property
     def _gates(self) -> int:
-        return MOST_OUTLIERS if self.supervisor.tunes and self.time >= 16 else 0
+        return MOST_OUTLIERS if self.supervisor.screens else 0
 
     def _history(self, predictor: Predictor) -> Floats:
         if self.age:

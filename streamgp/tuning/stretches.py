@@ -12,6 +12,7 @@ STRETCH = 1024  # samples
 CAPACITY = 33  # stretches
 _LATEST = 2
 _MOST_SOURCES = 12
+_CALM = 0.4
 QUIET = 0.03  # a stretch is quiet if no signal moves more than this, relative to its most
 
 
@@ -91,12 +92,14 @@ class KeptStretches:
     def end_of_silence(self, block: Floats, spread: Floats, outputs: int) -> int | None:
         """Where the silence ends, if most of what is kept is a silent start beside a new block.
 
-        All outputs must have woken, and some input too: a failing sensor is no awakening.
+        The inputs and all outputs must have woken: a failing sensor is no awakening.
         """
 
         def was_silent(stretch: Stretch) -> bool:
-            woken = stretch.spread < QUIET * spread
-            return bool(woken[:outputs].all() and (woken[outputs:].any() or len(woken) == outputs))
+            driven = len(spread) > outputs  # then an output's noise need not be small
+            calm = stretch.spread[:outputs] < (_CALM if driven else QUIET) * spread[:outputs]
+            inputs, now = stretch.spread[outputs:], QUIET * spread[outputs:]
+            return bool(calm.all() and (inputs <= now).all() and (now.any() or not driven))
 
         silent = list(takewhile(was_silent, self.stretches))
         if 2 * sum(len(stretch.values) for stretch in silent) <= len(self):

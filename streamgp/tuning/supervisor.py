@@ -14,9 +14,11 @@ from streamgp.sparse.structure import Structure
 from streamgp.sparse.team import Team
 from streamgp.tuning import isotropic, verdicts
 from streamgp.tuning.lines import Lead
-from streamgp.tuning.monitor import MOST_OUTLIERS, Monitor, screen
+from streamgp.tuning.monitor import Monitor
+from streamgp.tuning.outliers import end_of_start_up
 from streamgp.tuning.refit import Choice, Effort, Outcome, Task, refit
-from streamgp.tuning.schedule import Schedule
+from streamgp.tuning.sample import has_moved
+from streamgp.tuning.schedule import Schedule, presence_of
 from streamgp.tuning.stretches import QUIET, KeptStretches, spread_of
 from streamgp.tuning.trial import FormerPlant, Trial
 
@@ -77,6 +79,13 @@ class Supervisor:
         """False for a kernel with stated hyperparameters, which is run exactly as given."""
         return self.options.kernel is None or self.options.kernel.theta is None
 
+    @property
+    def screens(self) -> bool:
+        """Whether the model has seen enough to call a value wrong."""
+        posteriors = self.team.reference.posteriors
+        moved = has_moved(*posteriors[0].structure.scaling[:, : len(posteriors)]).any()
+        return bool(moved) and max(posterior.rows for posterior in posteriors) >= 12
+
     def learn(
         self, record: Floats, filled: Floats, errors: Floats, time: int, new_record: bool
     ) -> None:
@@ -92,6 +101,7 @@ class Supervisor:
             self._learn(record, filled, errors, time, idle)
         if long and (end := self.kept.end_of_silence(block, spread, len(self.leads))):
             self._restart(max(end, time - len(block)), now)
+        self.schedule.notice(block, now)
         self.kept.add(block, time, new_record, self.team.origins)
         self._refit_if_due(now)
 
@@ -101,17 +111,16 @@ class Supervisor:
             self._job = self.former = None
             self._end_trial()
 
-    def widen(self, count: int, now: int) -> None:
-        """More inputs have appeared: look at them soon."""
+    def widen(self, signals: int, count: int) -> None:
+        """Append inputs that have been missing so far."""
         self._job = self.former = None
         self.kept.widen(count)
-        self.schedule.due = min(self.schedule.due, now + _RECENT)
-        self.schedule.origin = max(self.schedule.origin, now - _RECENT)
+        self.schedule.presence = [*(self.schedule.presence or [1.0] * signals), *[0.0] * count]
 
     def refit_on_request(self, now: int) -> None:
         if self.tunes and self.kept.stretches:
             self._job = None
-            self._screen_the_start()
+            self._drop_start_up()
             self._conclude(refit(self._task(self.schedule.requested(now))), "request", now)
 
     def _learn(self, record: Floats, filled: Floats, errors: Floats, time: int, idle: bool) -> None:
@@ -157,7 +166,7 @@ class Supervisor:
         )  # a change may be under way
         if self.frozen or (not monitor.alarmed and (undecided or now < self.schedule.due)):
             return
-        self._screen_the_start()
+        self._drop_start_up()
         effort = self.schedule.routine(now, self.options, self.leads, self.kept.complete)
         recent = self.kept.sample(len(self.leads), now - _RECENT) if monitor.alarmed else None
         arguments = self._task(effort), recent, self.team.reference
@@ -168,15 +177,12 @@ class Supervisor:
         else:
             self._conclude(*verdicts.run(*arguments), now)
 
-    def _screen_the_start(self) -> None:
-        """The first samples met a model too young to tell an outlier; look at them again."""
-        first, reference = self.kept.stretches[0], self.team.reference
-        if first.start == self.schedule.origin and 256 <= len(self.kept) <= 2048:
-            stop = min([256, *(time - first.start for time in first.breaks if time > first.start)])
-            history = reference.at_rest(first.values, reference.memory)
-            record = np.concatenate([history, first.values[:stop]])
-            screen(reference, history, record, MOST_OUTLIERS)
-            first.values[:stop] = record[len(history) :]
+    def _drop_start_up(self) -> None:
+        young = self.kept.complete and _RECENT <= len(self.kept) <= 9 * _RECENT
+        if young and (
+            end := end_of_start_up(self.team.reference, self.kept.sample(len(self.leads)))
+        ):
+            self.kept.retire(end)
 
     def _task(self, effort: Effort) -> Task:
         kept = self.kept
@@ -196,6 +202,7 @@ class Supervisor:
         elif reason == "surprise":
             self.monitor.dismiss()
         self.leads, self.schedule.work = outcome.leads, self.schedule.work + outcome.work
+        self.schedule.presence = presence_of(outcome.sample.record[-_RECENT:])
         if reason != "request" and now >= self.schedule.due:
             self.schedule.advance(now, self.options)
         backlog, self._backlog = [block for block in self._backlog if block[2] >= seen], []
@@ -213,8 +220,12 @@ class Supervisor:
         has_all = self.kept.complete and (not backlog or backlog[0][2] == seen)
         standing = verdicts.standing(outcome, challenger, self.team, has_all, reason == "request")
         if standing == "better":
+            levels = self.monitor.levels
             self._run(challenger)
             entry.outcome = "adopted"
+            if reason == "surprise":  # more noise, perhaps, which the new model has averaged away
+                self.monitor.levels = levels
+                self.monitor.state_noise(challenger)
         elif standing == "close" and not self.frozen:
             self._end_trial()
             entry.outcome, self.trial = "on trial", Trial(challenger, [])

@@ -13,6 +13,7 @@ _CLEARLY_BETTER = 0.9  # ratios of free-run errors
 _HOPELESS = 1.15
 _SETBACK = 1.4
 _CONFLICT = 1.5  # a ratio of mean square errors
+_TRIMMED_GAUSSIAN = 0.759  # the mean square of the smallest 95% of unit Gaussian errors
 _SURPRISE_WORK = 6e4
 _FEWEST_ROWS = 128
 _ENOUGH_ROWS = 4096
@@ -93,8 +94,11 @@ def _noise(predictor: Predictor) -> Floats:
 
 
 def _one_step_variance(predictor: Predictor, sample: Sample) -> Floats:
+    """Without the largest errors: a sharp edge causes a few, but a new plant causes many."""
     mean = predictor.run(predictor.at_rest(sample.record, predictor.memory), sample.record)[0]
-    errors = (sample.record[:, : sample.outputs] - mean)[sample.age >= predictor.memory]
-    measured = ~np.isnan(errors)
-    squares = np.where(measured, np.clip(errors, -1e120, 1e120), 0.0) ** 2
-    return squares.sum(axis=0) / np.maximum(measured.sum(axis=0), 1)
+    variances = []
+    for errors in (sample.record[:, : sample.outputs] - mean)[sample.age >= predictor.memory].T:
+        sizes = np.sort(np.minimum(np.abs(errors[~np.isnan(errors)]), 1e120))
+        kept = sizes[: int(0.95 * len(sizes))]
+        variances.append(kept @ kept / max(len(kept), 1) / _TRIMMED_GAUSSIAN)
+    return np.array(variances)
