@@ -96,7 +96,7 @@ def test_the_saved_classes_are_those_of_the_current_format():
 
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 def test_every_released_format_opens_and_goes_on_learning(version):
-    """Each file holds a simulated plant whose gain and shape changed shortly before it was saved."""
+    """Each file holds a simulated plant that changed shortly before it was saved."""
     model = streamgp.load(FORMATS / f"version-{version}.model")
     expected = json.loads((FORMATS / f"version-{version}.json").read_text())
     forecast = model.forecast(expected["u"], return_std=True)

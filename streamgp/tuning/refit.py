@@ -106,13 +106,14 @@ def refit(task: Task) -> Outcome:
         ]
         return Outcome([None] * sample.outputs, task.leads, found, sample, work)
 
-    alone = []
+    # Whoever lowers the budget wants a small model, which an average is not.
+    alone, averaging = [], refining and task.options.budget >= Options.budget
     for each in searches:
         if each.best and len(sample) > 3 * len(part):
             each.best.retune(replace(each.fitter, sample=sample, costs={}))
         refined = polish(each.own, _POLISH / sample.outputs**0.5) if refining else []
-        alone.append(best_of(each.own + refined, sample, refining))
-    team = best_team(alone, [each.coupled for each in searches], sample, refining)
+        alone.append(best_of(each.own + refined, sample, averaging))
+    team = best_team(alone, [each.coupled for each in searches], sample, averaging)
     learners = [member.learner() if member else None for member in team]
     choices = [
         _choice(m, each.fitter) if m else None for m, each in zip(team, searches, strict=True)
