@@ -4,6 +4,7 @@
 
 plants    seeded random simulated plants, beside an ARX model
 seeds     the spread over the model's own seed on the two long records
+starts    the spread when the training data start a little later
 coverage  how often the 95% band holds the measured output
 stream    Wiener-Hammerstein from other rows, and stopped anywhere with no refit
 """
@@ -63,6 +64,20 @@ def seeds(arguments):
     return ("Free-run RMSE, mV", *(f"Seed {seed}" for seed in range(5)), "Worst / best"), rows
 
 
+def starts(arguments):
+    rows = []
+    for benchmark in (each for each in BENCHMARKS.values() if each.tests):
+        split = benchmark.read(arguments.data)
+        cuts = np.arange(10) * (len(split.train.y) // 200)
+        models = [Identifier().fit(*(signal[cut:] for signal in split.train)) for cut in cuts]
+        for name, test in split.tests.items():
+            errors = [
+                benchmark.gain * free_run_rmse(each, test, split.window)[0] for each in models
+            ]
+            rows.append((f"{name}, {benchmark.unit}", *np.quantile(errors, (0, 0.5, 1)).tolist()))
+    return ("Ten starts", "Best", "Median", "Worst"), rows
+
+
 def coverage(arguments):
     rows = []
     for benchmark in LONG_RECORDS:
@@ -99,7 +114,7 @@ def stream(arguments):
     return ("Wiener-Hammerstein, learned from", "Free-run RMSE, mV"), rows
 
 
-PARTS = {part.__name__: part for part in (plants, seeds, coverage, stream)}
+PARTS = {part.__name__: part for part in (plants, seeds, starts, coverage, stream)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
