@@ -41,7 +41,8 @@ def screen(
         t, output = map(int, np.argwhere(wild)[0])
         row, column = _suspect(predictor, repaired, first + t, output)
         repaired, unproven = repaired.copy(), unproven + 1
-        repaired[_burst(predictor, record, min(first, row), row, column), column] = np.nan
+        scaling = predictor.posteriors[output].structure.scaling
+        repaired[_burst(scaling, record, min(first, row), row, column), column] = np.nan
         # Errors after a blanked output can be checked; those after a blanked input cannot.
         *outcome, wild = _innovations(
             predictor, history, repaired, record if column == output else None
@@ -92,9 +93,9 @@ def _suspect(predictor: Predictor, record: Floats, t: int, output: int) -> tuple
     return start + int(row), outputs + int(column)
 
 
-def _burst(predictor: Predictor, record: Floats, first: int, row: int, column: int) -> Ints:
+def _burst(scaling: Floats, record: Floats, first: int, row: int, column: int) -> Ints:
     """The suspect's row; or if its value is absurd, as from a failed sensor, all such rows."""
-    offset, gain = predictor.posteriors[0].structure.scaling[:, column]
+    offset, gain = scaling[:, column]
     absurd = first + np.flatnonzero(np.abs(record[first:, column] - offset) * gain > _ABSURD)
     one_code = (record[absurd, column] == record[row, column]).all()
     return (
