@@ -7,7 +7,6 @@ import numpy as np
 from streamgp.compiled import Flags, Floats
 from streamgp.linalg.cholesky import factorise, whiten
 from streamgp.linalg.shifted import ShiftedMatrix
-from streamgp.records.taps import complete_rows
 from streamgp.sparse.active import ActiveSet
 from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.structure import Structure
@@ -44,10 +43,6 @@ class Learner:
             self, active=self.active.copy(self.structure.capacity), gram=self.gram.copy()
         )
 
-    @property
-    def n_features(self) -> int:
-        return len(self.gram) - 1
-
     def encode(self, record: Floats, first: int, time: int) -> tuple[ShiftedMatrix, Flags]:
         """Admit the novel windows of record[first:], whose first sample is number `time`.
 
@@ -69,8 +64,7 @@ class Learner:
                 break
         both = np.zeros((len(points), active.size), order="F")
         both[:lead, : earlier.shape[1]], both[lead:] = earlier, phi
-        complete = complete_rows(record, structure.reads)[first - lead :]
-        complete &= structure.unsaturated(record[first - lead :])
+        complete = structure.learnable(record)[first - lead :]
         complete[:lead] = False
         return structure.design(record, both), complete
 
@@ -111,7 +105,7 @@ class Learner:
     def _change_basis(self, matrix: Floats) -> None:
         """The window features φ become φ @ matrix."""
         fixed = 1 + len(self.structure.linear)
-        gram = np.triu(self.gram) + np.triu(self.gram, 1).T
+        gram = _symmetric(self.gram)
         for _ in range(2):  # rows, then columns
             changed = matrix.T @ gram[fixed:].reshape(len(matrix), -1)
             gram = np.concatenate([gram[:fixed], changed.reshape(-1, gram.shape[1])]).T
@@ -146,8 +140,7 @@ class Learner:
         """
         active, newcomer = self.active, int(novelty.argmax())
         lag_zero = slice(1 + len(self.structure.linear), None, self.structure.depth)
-        past = self.gram[lag_zero, lag_zero]
-        energy = np.triu(past) + np.triu(past, 1).T + phi.T @ phi
+        energy = _symmetric(self.gram[lag_zero, lag_zero]) + phi.T @ phi
         directions = whiten(active.upper, np.eye(active.size))
         use = ((directions @ energy) * directions).sum(axis=1) / (directions**2).sum(axis=1)
         if novelty.sum() <= _HYSTERESIS * use.min():
@@ -159,3 +152,8 @@ class Learner:
         self.evict(int(use.argmin()))
         active.extend(points[newcomer, None], 0.0, time + newcomer, active.size + 1)
         return True
+
+
+def _symmetric(upper: Floats) -> Floats:
+    """The whole matrix, from its upper triangle."""
+    return np.triu(upper) + np.triu(upper, 1).T

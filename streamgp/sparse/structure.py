@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.linalg.shifted import ShiftedMatrix
-from streamgp.records.taps import samples_read, tap_values
+from streamgp.records.taps import complete_rows, samples_read, tap_values
 from streamgp.sparse.mean import MeanFunction
 from streamgp.sparse.simulation import Simulator
 
@@ -71,10 +71,13 @@ class Structure:
         """Noise variance over prior variance, for each feature."""
         return self.noise / np.concatenate([self.linear_prior, np.tile(self.lag_prior, windows)])
 
-    def unsaturated(self, record: Floats) -> Flags:
-        """(n,): a saturated output only says that the true value lies beyond; it is not learned."""
-        values = record[:, self.output]
-        return (values != self.limits[0]) & (values != self.limits[1])
+    def learnable(self, record: Floats) -> Flags:
+        """(n,): the rows that touch no gap and whose output is not saturated.
+
+        A saturated output only says that the true value lies beyond.
+        """
+        values, (low, high) = record[:, self.output], self.limits
+        return complete_rows(record, self.reads) & (values != low) & (values != high)
 
     def points(self, record: Floats, first: int = 0) -> Floats:
         """z (n - first, r) from time `first` on; NaN where the window touches a gap."""

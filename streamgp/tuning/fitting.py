@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats
 from streamgp.linalg.shifted import ShiftedMatrix
-from streamgp.records.taps import complete_rows, tap_array
+from streamgp.records.taps import tap_array
 from streamgp.sparse.active import SMALLEST_THRESHOLD, ActiveSet
 from streamgp.sparse.posterior import Posterior
 from streamgp.sparse.structure import Structure
@@ -89,8 +89,7 @@ class Fitter:
         if len(sample) <= max(sample.reach, design.memory) or room < (3 if design.window else 0):
             return None
         structure = self._outline(design)
-        used = complete_rows(sample.record, structure.reads) & sample.scored
-        used &= structure.unsaturated(sample.record)
+        used = structure.learnable(sample.record) & sample.scored
         rows = int(np.count_nonzero(used))
         if rows < max(1 + 4 * len(design.window), 3 * (len(design.linear) - 4)):
             return None

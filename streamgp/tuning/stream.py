@@ -25,7 +25,7 @@ class Stream:
     """
 
     supervisor: Supervisor
-    lead: Floats  # (longest lag + 1, S): the samples before the open block; NaN before the record
+    lead: Floats  # (longest lag + 2, S): the samples before the open block; NaN before the record
     history: Floats  # the same with gaps filled; empty at the start of a record
     waiting: Floats  # (n, S): the open block; set only in a saved stream
     time: int = 0  # samples in closed blocks
@@ -48,12 +48,11 @@ class Stream:
 
     def saved(self) -> "Stream":
         """The same stream, with the open block in its fields."""
-        return replace(self, waiting=self._buffer[self._first : self._stop].copy())
+        return replace(self, waiting=self._open_rows.copy())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        waiting = self._buffer[self._first : self._stop].copy()
         counts = self.time, self.age, self.skipped
-        return Stream, (self.supervisor, self.lead, self.history, waiting, *counts)
+        return Stream, (self.supervisor, self.lead, self.history, self._open_rows.copy(), *counts)
 
     @property
     def n_samples(self) -> int:
@@ -118,7 +117,7 @@ class Stream:
             return np.pad(values, ((0, 0), (0, count)), constant_values=value)
 
         self.supervisor.widen(self.lead.shape[1], count)
-        lead, waiting = pad(self.lead, np.nan), pad(self.saved().waiting, np.nan)
+        lead, waiting = pad(self.lead, np.nan), pad(self._open_rows, np.nan)
         return replace(self, lead=lead, history=pad(self.history, 0.0), waiting=waiting)
 
     def close_block(self) -> None:
@@ -128,7 +127,7 @@ class Stream:
             return
         record, history = self._buffer[: self._stop], self._history(supervisor.team.reference)
         with single_threaded_blas():
-            errors, filled = screen(supervisor.team.reference, history, record, self._gates > 0)
+            errors, filled = screen(supervisor.team.reference, history, record, supervisor.screens)
             self.skipped += self._count_skipped(record)
             supervisor.learn(record, filled, errors, self.time, self.age == 0)
         self.time, self.age = self.time + count, self.age + count
@@ -150,19 +149,20 @@ class Stream:
             self.close_block()
 
     @property
-    def _gates(self) -> int:
-        return MOST_OUTLIERS if self.supervisor.screens else 0
+    def _open_rows(self) -> Floats:
+        return self._buffer[self._first : self._stop]
 
     def _history(self, predictor: Predictor) -> Floats:
         if self.age:
             return self.history
-        return predictor.at_rest(self._buffer[self._first : self._stop][:1], self._first)
+        return predictor.at_rest(self._open_rows[:1], self._first)
 
     def _view(self) -> Live:
         with single_threaded_blas():
             team = self.supervisor.team
             current, pinned = team.current(), team.learners[0].pinned
-            self._live = Live(current, self._buffer, self._history(current), self._gates, pinned)
+            gates = MOST_OUTLIERS if self.supervisor.screens else 0
+            self._live = Live(current, self._buffer, self._history(current), gates, pinned)
         return self._live
 
     def _count_skipped(self, record: Floats) -> int:

@@ -135,9 +135,11 @@ class Supervisor:
             won = None if idle else trial.score(self.team, history, block)
             trial.challenger.learn(record, first, time, forgetting)
             trial.challenger.renew_if_stale()
-            if won is not None:
-                self._end_trial("won its trial" if won else "kept the old model")
-                self._run(trial.challenger if won else self.team)
+            if won:
+                self._end_trial("won its trial")
+                self._run(trial.challenger)
+            elif won is not None:
+                self._end_trial()
         if self.former is not None and not idle:
             self._look_back(self.former, history, block, time + len(block))
         if not self.monitor.streak or self.frozen:  # a changed plant is measured against the old
@@ -161,9 +163,8 @@ class Supervisor:
                 job, self._job = self._job, None
                 self._conclude(*job.result(), now)
             return
-        undecided = (
-            monitor.streak and now - self.schedule.origin > _RECENT
-        )  # a change may be under way
+        # While a change may be under way, a scheduled refit would learn a mix of two plants.
+        undecided = monitor.streak and now - self.schedule.origin > _RECENT
         if self.frozen or (not monitor.alarmed and (undecided or now < self.schedule.due)):
             return
         self._drop_start_up()
@@ -232,8 +233,7 @@ class Supervisor:
 
     def _run(self, team: Team) -> None:
         self._end_trial()
-        if team is not self.team:
-            self.team, self.monitor = team, Monitor.of(team, self.monitor.tolerance)
+        self.team, self.monitor = team, Monitor.of(team, self.monitor.tolerance)
 
     def _end_trial(self, outcome: str = "kept the old model") -> None:
         for entry in self.history:

@@ -8,7 +8,6 @@ from itertools import pairwise
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.records.taps import complete_rows
 from streamgp.sparse.active import ActiveSet
 from streamgp.sparse.learner import Learner
 from streamgp.sparse.mean import MeanFunction
@@ -68,7 +67,7 @@ def learn_parts(
     added = slice(start.size, active.size)
     active.origins[added] = sample.times[active.origins[added]]
     matrix = structure.design(record, phi)
-    used = complete_rows(record, structure.reads) & structure.unsaturated(record)
+    used = structure.learnable(record)
     parts = []
     for first, stop in edges:
         part, rows = Learner.start(structure, active), np.zeros_like(used)
