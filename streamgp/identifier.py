@@ -11,13 +11,13 @@ import numpy as np
 from streamgp import control, storage
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.errors import DivergenceError
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.online.stream import Stream
+from streamgp.online.supervisor import Refit
 from streamgp.options import Isotropic, Options
-from streamgp.records.checks import check_count
-from streamgp.records.columns import Columns, checked_names, is_labelled, one_sample
-from streamgp.sparse.prediction import Predictor
+from streamgp.signals.checks import check_count
+from streamgp.signals.columns import Columns, checked_names, is_labelled, one_sample
 from streamgp.summary import describe
-from streamgp.tuning.stream import Stream
-from streamgp.tuning.supervisor import Refit
 
 LONGEST_HORIZON = 10_000
 MOST_PATH_SAMPLES = 100_000_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-from streamgp.records.checks import check_count, checked_number
+from streamgp.signals.checks import check_count, checked_number
 
 LONGEST_LAG = 1000
 LARGEST_BUDGET = 10_000

@@ -12,24 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from streamgp.models.lag_gp.active import ActiveSet
+from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.models.lag_gp.prior import Structure
+from streamgp.online.monitor import Monitor
+from streamgp.online.schedule import Schedule
+from streamgp.online.segments import KeptStretches, Stretch
+from streamgp.online.shadow import FormerPlant, Trial
+from streamgp.online.stream import Stream
+from streamgp.online.supervisor import Refit, Supervisor
 from streamgp.options import Isotropic, Options
-from streamgp.records.columns import Columns
-from streamgp.sparse.active import ActiveSet
-from streamgp.sparse.learner import Learner
-from streamgp.sparse.mean import MeanFunction
-from streamgp.sparse.posterior import Posterior
-from streamgp.sparse.prediction import Predictor
-from streamgp.sparse.structure import Structure
-from streamgp.sparse.team import Team
-from streamgp.tuning.design import Design
-from streamgp.tuning.lines import Lead
-from streamgp.tuning.monitor import Monitor
-from streamgp.tuning.refit import Choice
-from streamgp.tuning.schedule import Schedule
-from streamgp.tuning.stream import Stream
-from streamgp.tuning.stretches import KeptStretches, Stretch
-from streamgp.tuning.supervisor import Refit, Supervisor
-from streamgp.tuning.trial import FormerPlant, Trial
+from streamgp.selection.lag_gp.multistart import Lead
+from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.refit import Choice
+from streamgp.signals.columns import Columns
 
 FORMAT, VERSION = "streamgp model", 1
 

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from streamgp.sparse.posterior import Posterior
+    from streamgp.models.lag_gp.posterior import Posterior
 
 
 def describe(name: str, posterior: "Posterior", lags: dict[str, list[int]]) -> list[str]:

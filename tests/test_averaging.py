@@ -7,14 +7,14 @@ from scipy.signal import lfilter
 
 import streamgp
 from streamgp import Identifier
-from streamgp.sparse.prediction import Predictor
-from streamgp.sparse.team import Team
-from streamgp.tuning.averaging import averaged_learner
-from streamgp.tuning.fitting import Fitter
-from streamgp.tuning.refinement import TRUSTS, Refinement
-from streamgp.tuning.runs import FreeRun
-from streamgp.tuning.space import Space
-from streamgp.tuning.validation import Folds
+from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.selection.lag_gp.averaging import averaged_learner
+from streamgp.selection.lag_gp.fitting import Fitter
+from streamgp.selection.lag_gp.refinement import TRUSTS, Refinement
+from streamgp.selection.lag_gp.runs import FreeRun
+from streamgp.selection.lag_gp.space import Space
+from streamgp.selection.lag_gp.validation import Folds
 from tests.plants import plant
 
 

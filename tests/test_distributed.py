@@ -16,7 +16,7 @@ from streamgp.distributed import learning
 from streamgp.distributed.partitions import split_rows
 from streamgp.distributed.sampling import SAMPLE_ROWS, Excerpt
 from streamgp.distributed.shares import learn_partition, sample_partition
-from streamgp.records.columns import Columns
+from streamgp.signals.columns import Columns
 from tests.plants import NOISE, coupled, one_step_error, plant, state_of
 
 U, Y = plant(70_001, seed=1)

@@ -9,7 +9,7 @@ from streamgp.kernels.gaussian import decay_in_place
 from streamgp.kernels.linear import Linear
 from streamgp.kernels.metric import LengthScales, Projection
 from streamgp.kernels.mixture import Mixture
-from streamgp.records.windows import complete_windows, lag_windows, pad_at_rest
+from streamgp.signals.windows import complete_windows, lag_windows, pad_at_rest
 from tests import naive
 
 many = settings(max_examples=100)

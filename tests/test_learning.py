@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from streamgp import Identifier, load
-from streamgp.sparse.live import Live
-from streamgp.tuning.trial import Trial
+from streamgp.models.lag_gp.live import Live
+from streamgp.online.shadow import Trial
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
 
 

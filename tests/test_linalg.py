@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from streamgp.kernels.gaussian import gaussian_matrix
 from streamgp.linalg import cholesky, rotations
 from streamgp.linalg.shifted import ShiftedMatrix
-from streamgp.sparse.active import ActiveSet
+from streamgp.models.lag_gp.active import ActiveSet
 
 seeds = st.integers(0, 2**31)
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from streamgp import Identifier
-from streamgp.records.taps import CONSTANT
-from streamgp.tuning.design import Design
-from streamgp.tuning.directions import normal_equations
-from streamgp.tuning.fitting import Fitter
-from streamgp.tuning.sample import Sample, standardisation
+from streamgp.selection.data import Sample, standardisation
+from streamgp.selection.lag_gp.directions import normal_equations
+from streamgp.selection.lag_gp.fitting import Fitter
+from streamgp.selection.lag_gp.structure import Design
+from streamgp.signals.taps import CONSTANT
 from tests import naive
 from tests.plants import NOISE, one_step_error, plant, respond, rms
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from streamgp import ExactGP, Identifier, Isotropic
 from streamgp.kernels.gaussian import gaussian_matrix
-from streamgp.sparse.active import ActiveSet
-from streamgp.sparse.learner import Learner
-from streamgp.sparse.prediction import Predictor
-from streamgp.tuning.isotropic import stated_learner
+from streamgp.models.lag_gp.active import ActiveSet
+from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.selection.lag_gp.isotropic import stated_learner
 from tests import naive
 from tests.plants import NOISE, one_step_error, plant
 

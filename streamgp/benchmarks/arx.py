@@ -12,7 +12,7 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints, single_threaded_blas, summing_kernel
 from streamgp.errors import DivergenceError
-from streamgp.records.columns import Columns
+from streamgp.signals.columns import Columns
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192)
 _MOST_TERMS = 400

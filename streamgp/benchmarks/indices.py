@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats, Ints
-from streamgp.records.signals import as_signals
+from streamgp.signals.arrays import as_signals
 
 
 class ErrorIndices(NamedTuple):

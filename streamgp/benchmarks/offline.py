@@ -11,7 +11,7 @@ import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.exact import ExactGP
-from streamgp.records.signals import as_signals
+from streamgp.signals.arrays import as_signals
 
 MEMORY = 50
 ORDERS = (1, 2, 3)

@@ -14,7 +14,7 @@ from streamgp.benchmarks.indices import error_indices
 from streamgp.cli.output import check_writable, progress_bar
 from streamgp.compiled import Floats
 from streamgp.optional import require
-from streamgp.records.checks import check_count
+from streamgp.signals.checks import check_count
 
 _TRAINING_SHARE = 100 / 188
 _INIT = 50

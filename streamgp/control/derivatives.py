@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.sparse.prediction import Predictor, check_bounded
+from streamgp.models.lag_gp.prediction import Predictor, check_bounded
 
 MOST_DERIVATIVES = 500_000_000
 _PIECE = 2048  # samples at a time, which bounds the temporary arrays

@@ -7,8 +7,8 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats
 from streamgp.control.derivatives import derivatives
-from streamgp.records.columns import Columns, one_sample
-from streamgp.sparse.prediction import Predictor
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.signals.columns import Columns, one_sample
 
 _SETTLING = (128, 512, 2048, 8192)  # free runs that find the steady state which the model goes to
 _NEWTON_STEPS, _HALVINGS = 30, 10

@@ -7,7 +7,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.control.derivatives import derivatives
 from streamgp.control.operating import OperatingPoint
-from streamgp.sparse.prediction import Predictor
+from streamgp.models.lag_gp.prediction import Predictor
 
 
 def state_space(predictor: Predictor, point: OperatingPoint, sample_time: float | None) -> Any:

@@ -11,10 +11,10 @@ import numpy as np
 from streamgp.compiled import Floats, kernel
 from streamgp.control.derivatives import without_gaps
 from streamgp.errors import DivergenceError
-from streamgp.records.columns import Columns, one_sample
-from streamgp.records.signals import LARGEST_VALUE
-from streamgp.sparse.prediction import DIVERGED, Predictor
-from streamgp.sparse.simulation import Simulator, advance
+from streamgp.models.lag_gp.prediction import DIVERGED, Predictor
+from streamgp.models.lag_gp.simulation import Simulator, advance
+from streamgp.signals.arrays import LARGEST_VALUE
+from streamgp.signals.columns import Columns, one_sample
 
 _NUMPY = (np.ndarray, np.floating)
 

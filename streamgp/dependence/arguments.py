@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.records.checks import checked_number
-from streamgp.records.signals import LARGEST_VALUE, Signals, as_signals, check_lengths
+from streamgp.signals.arrays import LARGEST_VALUE, Signals, as_signals, check_lengths
+from streamgp.signals.checks import checked_number
 
 
 def checked_forgetting(forgetting: float) -> float:

@@ -20,7 +20,7 @@ from streamgp.dependence.arguments import (
 from streamgp.dependence.bins import locate
 from streamgp.dependence.summary import Summary
 from streamgp.dependence.tables import whitener
-from streamgp.records.signals import Signals
+from streamgp.signals.arrays import Signals
 
 MOST_SIGNALS = 200
 _DEGREE = 6  # functions of each signal alone

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from streamgp.dependence import tables
 from streamgp.dependence.arguments import checked_forgetting, pairs
 from streamgp.dependence.summary import Summary
-from streamgp.records.signals import LARGEST_VALUE
+from streamgp.signals.arrays import LARGEST_VALUE
 
 if TYPE_CHECKING:
     Bivariate = object

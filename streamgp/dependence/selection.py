@@ -13,8 +13,8 @@ from streamgp.dependence.multiple import MultipleDependence
 from streamgp.dependence.summary import Summary
 from streamgp.dependence.tables import joint_table, maximal_correlation
 from streamgp.dependence.tracker import LagTracker
-from streamgp.records.checks import checked_number
-from streamgp.records.signals import Signals, as_signals
+from streamgp.signals.arrays import Signals, as_signals
+from streamgp.signals.checks import checked_number
 
 _FEWEST_SAMPLES = 20
 _SHIFTS = np.linspace(0.1, 0.9, 9)  # of the record's length

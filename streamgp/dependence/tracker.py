@@ -23,8 +23,8 @@ from streamgp.dependence.lagged import (
 )
 from streamgp.dependence.ranks import mid_ranks, polynomials
 from streamgp.dependence.whitening import INPUT_FLOOR, ORDER, OUTPUT_FLOOR, innovations
-from streamgp.records.checks import check_count, output_position
-from streamgp.records.signals import Signals, check_lengths
+from streamgp.signals.arrays import Signals, check_lengths
+from streamgp.signals.checks import check_count, output_position
 
 LONGEST_LAG = 10_000
 _SHORTEST_BLOCK = 4096

@@ -20,11 +20,11 @@ from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share, Template, learn_partition, sample_partition
 from streamgp.distributed.workers import Workers
 from streamgp.identifier import Identifier
-from streamgp.records.columns import Columns
+from streamgp.models.lag_gp.multi_output import Team
+from streamgp.online.stream import Stream
 from streamgp.records.files import Hints
-from streamgp.sparse.team import Team
-from streamgp.tuning.runs import FreeRun
-from streamgp.tuning.stream import Stream
+from streamgp.selection.lag_gp.runs import FreeRun
+from streamgp.signals.columns import Columns
 
 _SETBACK = 1.1  # a ratio of free-run errors
 

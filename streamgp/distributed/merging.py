@@ -12,11 +12,11 @@ from streamgp.compiled import single_threaded_blas
 from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share, pinned_team
 from streamgp.identifier import Identifier
+from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.multi_output import Team
+from streamgp.online.monitor import Monitor
+from streamgp.online.stream import Stream
 from streamgp.options import Options
-from streamgp.sparse.learner import Learner
-from streamgp.sparse.team import Team
-from streamgp.tuning.monitor import Monitor
-from streamgp.tuning.stream import Stream
 
 
 def fork(model: Identifier) -> Identifier:

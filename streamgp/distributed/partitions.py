@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.records.columns import Columns
+from streamgp.online.segments import STRETCH
 from streamgp.records.files import Hints, RecordReader
-from streamgp.tuning.stretches import STRETCH
+from streamgp.signals.columns import Columns
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Names = str | int | Sequence[str | int] | None

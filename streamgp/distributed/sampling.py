@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.tuning.stretches import CAPACITY, QUIET, STRETCH, Stretch, spread_of
+from streamgp.online.segments import CAPACITY, QUIET, STRETCH, Stretch, spread_of
 
 SAMPLE_ROWS = (CAPACITY - 1) * STRETCH
 _EXTREME_SHARE = 1 / 3

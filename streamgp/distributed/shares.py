@@ -14,13 +14,13 @@ import numpy as np
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.distributed.partitions import Partition, stretches_of
 from streamgp.distributed.sampling import Excerpt
-from streamgp.records.columns import Columns
-from streamgp.records.taps import complete_rows
-from streamgp.sparse.learner import Learner
-from streamgp.sparse.prediction import Predictor
-from streamgp.sparse.team import Team
-from streamgp.tuning.stream import Stream
-from streamgp.tuning.supervisor import Supervisor
+from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.online.stream import Stream
+from streamgp.online.supervisor import Supervisor
+from streamgp.signals.columns import Columns
+from streamgp.signals.taps import complete_rows
 
 _NEVER_STALE = -(2**62)
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints
 from streamgp.exact.options import Options
-from streamgp.records.columns import Columns
-from streamgp.records.windows import complete_windows, lag_windows, pad_at_rest
+from streamgp.signals.columns import Columns
+from streamgp.signals.windows import complete_windows, lag_windows, pad_at_rest
 
 
 @dataclass(frozen=True)

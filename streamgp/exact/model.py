@@ -13,9 +13,9 @@ from streamgp.exact.posterior import Posterior
 from streamgp.exact.search import blas_threads
 from streamgp.exact.selection import Choice, choose
 from streamgp.exact.simulation import free_run_variance, run_free
-from streamgp.records.checks import check_count
-from streamgp.records.columns import LONGEST_RUN, Columns
-from streamgp.records.signals import as_signals
+from streamgp.signals.arrays import as_signals
+from streamgp.signals.checks import check_count
+from streamgp.signals.columns import LONGEST_RUN, Columns
 
 _WINDOWS_AT_ONCE = 256
 

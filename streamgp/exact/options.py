@@ -13,8 +13,8 @@ from streamgp.kernels.base import Kernel
 from streamgp.kernels.linear import Linear
 from streamgp.kernels.metric import LengthScales, Projection
 from streamgp.kernels.mixture import Mixture
-from streamgp.records.checks import check_count
-from streamgp.records.columns import LONGEST_RUN
+from streamgp.signals.checks import check_count
+from streamgp.signals.columns import LONGEST_RUN
 
 MOST_COLUMNS = 4000  # lags times signals; W is square in them
 MOST_STARTS = 1000

@@ -11,8 +11,8 @@ from scipy.linalg import block_diag
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
 from streamgp.exact.posterior import Posterior
-from streamgp.records.signals import LARGEST_VALUE
-from streamgp.records.windows import lag_windows
+from streamgp.signals.arrays import LARGEST_VALUE
+from streamgp.signals.windows import lag_windows
 
 _JOINT_STEPS = 128  # the model's errors are correlated exactly within blocks of so many steps
 

@@ -10,7 +10,7 @@ from streamgp import __version__
 from streamgp.control.operating import signal_scales
 from streamgp.export.names import DEFAULT_NAME, check_name
 from streamgp.identifier import Identifier
-from streamgp.sparse.mean import MeanFunction
+from streamgp.models.lag_gp.mean import MeanFunction
 
 _LONGEST_STRING = 4095  # what a C99 compiler has to accept
 _LANES = 4  # partial sums, since a compiler may not reorder one long sum to vectorise it

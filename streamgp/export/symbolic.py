@@ -6,8 +6,8 @@ import numpy as np
 
 from streamgp.export.names import DEFAULT_NAME, check_name
 from streamgp.identifier import Identifier
+from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.optional import require
-from streamgp.sparse.mean import MeanFunction
 
 
 def to_casadi(model: Identifier, name: str = DEFAULT_NAME) -> Any:

@@ -11,10 +11,10 @@ import numpy as np
 from streamgp.records.chosen import ChosenColumns
 from streamgp.records.layout import is_comment, read_head, split
 from streamgp.records.rows import RowParser
-from streamgp.records.signals import LARGEST_VALUE
 from streamgp.records.tables import Hints
 from streamgp.records.text import LineTable
 from streamgp.records.timeline import JITTER, Timeline
+from streamgp.signals.arrays import LARGEST_VALUE
 
 _FIRST_ROWS = 5  # that may be needed to find the layout, and that show the sample time
 _BATCH = 256  # evenly spaced times go to the timeline together, which is faster

@@ -10,12 +10,12 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.control.derivatives import derivatives
 from streamgp.kernels.gaussian import gaussian_matrix
-from streamgp.records.checks import check_count
+from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.report import drawing
 from streamgp.report.assessment import Assessment
 from streamgp.report.drawing import MEASURED, MODEL, SERIES, WARNING, shortened
 from streamgp.report.validation import Output
-from streamgp.sparse.mean import MeanFunction
+from streamgp.signals.checks import check_count
 
 _LINEAR = "This model is linear."
 _STRETCHES, _STRETCH = 32, 128  # what is read of a long record

@@ -12,12 +12,12 @@ from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.control.operating import operating_point, signal_scales
 from streamgp.dependence import LagTracker
 from streamgp.errors import DivergenceError
-from streamgp.records.checks import check_count, output_position
-from streamgp.records.columns import LONGEST_RUN
+from streamgp.models.lag_gp import bands
 from streamgp.report import region
 from streamgp.report.relevance import RelevanceHistory, relevance_history
 from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrelation
-from streamgp.sparse import bands
+from streamgp.signals.checks import check_count, output_position
+from streamgp.signals.columns import LONGEST_RUN
 
 if TYPE_CHECKING:
     from streamgp.identifier import Identifier

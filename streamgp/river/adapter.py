@@ -9,8 +9,8 @@ from river import base, utils
 
 from streamgp.compiled import Floats
 from streamgp.identifier import Identifier
-from streamgp.records.signals import LARGEST_VALUE, as_signals
 from streamgp.river.keys import Features, Keys, number
+from streamgp.signals.arrays import LARGEST_VALUE, as_signals
 
 if TYPE_CHECKING:
     from river.proba import Gaussian

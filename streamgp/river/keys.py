@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from math import nan
 from typing import Any
 
-from streamgp.records.columns import MOST_SIGNALS
-from streamgp.records.signals import LARGEST_VALUE, as_signals
+from streamgp.signals.arrays import LARGEST_VALUE, as_signals
+from streamgp.signals.columns import MOST_SIGNALS
 
 Features = Mapping[Any, Any]
 _PLAIN = (float, int)

@@ -9,8 +9,8 @@ from typing import Any
 from river import base
 
 from streamgp.options import LONGEST_LAG
-from streamgp.records.checks import check_count
 from streamgp.river.keys import Features, number
+from streamgp.signals.checks import check_count
 
 
 class Lagger(base.Transformer):

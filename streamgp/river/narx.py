@@ -10,10 +10,10 @@ from river.time_series.base import Forecaster
 
 from streamgp.identifier import Identifier
 from streamgp.options import Isotropic, Options
-from streamgp.records.checks import check_count
-from streamgp.records.columns import LONGEST_RUN
 from streamgp.river.adapter import Adapter, RegressorAdapter
 from streamgp.river.keys import Features, Keys
+from streamgp.signals.checks import check_count
+from streamgp.signals.columns import LONGEST_RUN
 
 _OPTIONS = [each.name for each in fields(Options)]
 

@@ -1,0 +1,1 @@
+"""The lag GP: a sparse Gaussian process on lag windows."""

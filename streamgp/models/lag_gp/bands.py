@@ -1,0 +1,169 @@
+"""Predictive variances, with fed-back uncertainty carried through the linearised model.
+
+Two kinds of error enter each step. Shocks (noise and novelty) are independent from step to
+step. The weights' error is one draw for the whole run, so its effects add up coherently.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats, summing_kernel
+from streamgp.linalg.cholesky import whiten
+from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.models.lag_gp.sensitivity import feedback_lags, linearise, propagate
+
+_PIECE = 1024  # samples at a time, which bounds the memory
+_LARGEST = 1e300
+
+
+def variance(posteriors: Sequence[Posterior], filled: Floats, known: Flags, horizon: int) -> Floats:
+    """Variance (n, q) of the predictions for the last n samples of `filled`.
+
+    known (n, q) marks the outputs that were measured; the others hold their predictions.
+    """
+    (n, q), lags = known.shape, feedback_lags(posteriors)
+    first, overlap = len(filled) - n, min(horizon, n) - 1
+    total, one_step = np.zeros((n, q)), np.zeros((n, q))
+    covariance = np.zeros((lags * q, lags * q))
+    pasts = [np.zeros((lags, q, len(posterior.rotated))) for posterior in posteriors]
+    gaps = lags > 1 and not known.all()
+    with np.errstate(over="ignore", invalid="ignore"):  # an unstable run overflows to the ceiling
+        for start, stop in _pieces(n, max(_PIECE, overlap)):
+            back = min(overlap, start)
+            shocks, rows, feedback = _errors(
+                posteriors,
+                filled[: first + stop],
+                first + start - back,
+                lags if gaps or overlap else 0,
+            )
+            own = shocks + np.column_stack([np.einsum("tf,tf->t", row, row) for row in rows])
+            piece = total[start:stop]
+            one_step[start:stop] = own[back:]
+            if gaps:
+                now = feedback[back:], known[start:stop], start
+                _propagate_shocks(*now, shocks[back:], covariance, piece)
+                for source, past in enumerate(pasts):
+                    effects = np.zeros((stop - start, *past.shape[1:]))
+                    effects[:, source] = rows[source][back:]
+                    propagate(*now, past, effects)
+                    piece += np.einsum("tof,tof->to", effects, effects)
+            else:
+                piece[:] = own[back:]
+            if overlap:
+                ahead = np.zeros_like(piece)
+                for source, row in enumerate(rows):
+                    _add_ahead(feedback, shocks, row, source, overlap + 1, ahead)
+                np.maximum(piece, ahead, out=piece)
+        ceiling = one_step + _saturation(posteriors, filled[first:, :q])
+    return np.fmin(np.fmin(np.maximum(total, one_step), ceiling), _LARGEST)
+
+
+def shock_variance(posteriors: Sequence[Posterior], filled: Floats, first: int) -> Floats:
+    """Variance (n, q) of the noise plus the novelty along filled[first:]."""
+    out = np.empty((len(filled) - first, len(posteriors)))
+    for start, stop in _pieces(len(out), _PIECE):
+        out[start:stop] = _errors(posteriors, filled[: first + stop], first + start, 0)[0]
+    return out
+
+
+def _pieces(n: int, length: int) -> Iterator[tuple[int, int]]:
+    return ((start, min(start + length, n)) for start in range(0, n, length))
+
+
+def _errors(
+    posteriors: Sequence[Posterior], filled: Floats, first: int, lags: int
+) -> tuple[Floats, list[Floats], Floats]:
+    """Shock variances (n, q), the effect (n, D) of unit weight errors, and feedback, if lags."""
+    shocks, rows, feedback = [], [], []
+    for posterior in posteriors:
+        along = linearise(posterior, filled, first, len(posteriors) if lags else 0, lags)
+        scale = posterior.structure.scale
+        shocks.append((posterior.noise + along.novelty) * scale**2)
+        rows.append(whiten(posterior.factor, along.rows) * (scale * np.sqrt(posterior.noise)))
+        feedback.append(along.feedback)
+    return np.column_stack(shocks), rows, np.stack(feedback, axis=1)
+
+
+def _saturation(posteriors: Sequence[Posterior], outputs: Floats) -> Floats:
+    """What feedback can add at most.
+
+    Linearised errors of a chaotic plant grow without end, but two of its runs differ by twice
+    its variance. Linear feedback and integrators have no such limit.
+    """
+    limits = np.full(outputs.shape, np.inf)
+    for o, posterior in enumerate(posteriors):
+        structure = posterior.structure
+        if any(_bends_a_level(each, len(posteriors)) for each in posterior.mean.summands):
+            limits[:, o] = 2 * structure.scale**2 + (outputs[:, o] - structure.scaling[0, o]) ** 2
+    return limits
+
+
+def _bends_a_level(mean: MeanFunction, outputs: int) -> bool:
+    """Whether z moves when an output shifts at all its lags at once."""
+    shifts = mean.projection @ (mean.reads[:, :1] == np.arange(outputs))
+    return bool((np.abs(shifts) > 1e-9 * np.abs(mean.projection).max(initial=0.0)).any())
+
+
+@summing_kernel
+def _propagate_shocks(
+    feedback: Floats, known: Flags, time: int, shocks: Floats, covariance: Floats, out: Floats
+) -> None:
+    """Add the variance that shocks cause to out (n, q).
+
+    covariance (lags q, lags q) is that of the last fed-back errors, kept as a ring over time.
+    """
+    outputs, lags, size = feedback.shape[1], feedback.shape[3], covariance.shape[0]
+    gains, mixed = np.empty(size), np.empty(size)
+    for t in range(out.shape[0]):
+        for o in range(outputs):
+            for lag in range(lags):
+                for p in range(outputs):
+                    gains[(time + t - lag) % lags * outputs + p] = feedback[t, o, p, lag]
+            total = shocks[t, o]
+            for i in range(size):
+                product = 0.0
+                for j in range(size):
+                    product += covariance[i, j] * gains[j]
+                mixed[i] = product
+                total += product * gains[i]
+            out[t, o] += total
+            slot = (time + t) % lags * outputs + o
+            mixed[slot] = total
+            for i in range(size):
+                covariance[slot, i] = covariance[i, slot] = 0.0 if known[t, o] else mixed[i]
+
+
+@summing_kernel
+def _add_ahead(
+    feedback: Floats, shocks: Floats, rows: Floats, source: int, horizon: int, out: Floats
+) -> None:
+    """Add what one output's errors over the last `horizon` steps cause to out (n, q).
+
+    The other arrays start up to horizon - 1 samples earlier. reach[j, p] is the response, now,
+    to a shock on output p that came j steps ago.
+    """
+    outputs, lags = feedback.shape[1], feedback.shape[3]
+    back = feedback.shape[0] - out.shape[0]
+    effect = np.empty(rows.shape[1])
+    for t in range(back, feedback.shape[0]):
+        for o in range(outputs):
+            reach = np.zeros((horizon + lags, outputs))
+            reach[0, o], total = 1.0, 0.0
+            for f in range(effect.size):
+                effect[f] = 0.0
+            for j in range(min(horizon, t + 1)):
+                for p in range(outputs):
+                    for earlier in range(outputs):
+                        for lag in range(1, lags):
+                            reach[j + lag, earlier] += (
+                                reach[j, p] * feedback[t - j, p, earlier, lag]
+                            )
+                gain = reach[j, source]
+                total += gain**2 * shocks[t - j, source]
+                for f in range(effect.size):
+                    effect[f] += gain * rows[t - j, f]
+            for f in range(effect.size):
+                total += effect[f] ** 2
+            out[t - back, o] += total

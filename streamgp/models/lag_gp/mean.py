@@ -1,0 +1,85 @@
+"""One output's mean prediction in the user's units, and its derivatives."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamgp.compiled import Floats, Ints, kernel
+from streamgp.kernels.gaussian import gaussian_matrix
+from streamgp.signals.taps import tap_values
+
+
+@dataclass(frozen=True, eq=False)
+class MeanFunction:
+    """The posterior mean with the scaling and U⁻¹ folded in.
+
+    x(t)[k]    = record[t - reads[k, 1], reads[k, 0]] - offsets[k]
+    z(t)       = projection · x(t)
+    own(t)     = bias + linear · x(t) + Σ_h Σ_m heights[h, m] exp(-|z(t - h) - centres[:, m]|²)
+    mean(t)    = own(t) + the own(t) of each function in base, clipped to the limits
+    """
+
+    output: int
+    reads: Ints  # (P, 2): signal and lag
+    offsets: Floats  # (P,)
+    bias: float
+    linear: Floats  # (P,)
+    projection: Floats  # (r, P)
+    centres: Floats  # (r, M)
+    heights: Floats  # (H, M)
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    base: tuple["MeanFunction", ...] = ()
+
+    @property
+    def summands(self) -> tuple["MeanFunction", ...]:
+        return *self.base, self
+
+    @property
+    def memory(self) -> int:
+        """The longest lag."""
+        windowed = self.reads[self.projection.any(axis=0), 1].max(initial=0)
+        own = max(self.reads[:, 1].max(initial=0), windowed + len(self.heights) - 1)
+        return max([int(own), *(each.memory for each in self.base)])
+
+    def times(self, factor: float) -> "MeanFunction":
+        """own(t), scaled."""
+        linear, heights = factor * self.linear, factor * self.heights
+        return replace(self, bias=factor * self.bias, linear=linear, heights=heights)
+
+    def jacobian(self, filled: Floats, first: int, signals: int, lags: int) -> Floats:
+        """∂mean(t) / ∂filled[t - lag, signal] from time `first` on, whatever the limits.
+
+        The shape is (n - first, signals, lags): only the leading signals are differentiated.
+        """
+        out = np.zeros((len(filled) - first, signals, lags))
+        for each in self.summands:
+            wanted, windowed = each.reads[:, 0] < signals, each.projection.any(axis=0)
+            out[:, each.reads[wanted, 0], each.reads[wanted, 1]] += each.linear[wanted]
+            if (wanted := wanted & windowed).any():
+                taps = np.column_stack([each.reads[windowed], np.zeros(windowed.sum(), int)])
+                scaling = np.ones((2, filled.shape[1]))
+                scaling[0, taps[:, 0]] = each.offsets[windowed]
+                values = tap_values(filled, taps, scaling, first - len(each.heights) + 1)
+                slope = slopes(
+                    (each.projection[:, windowed] @ values).T, each.centres, each.heights
+                )
+                through = np.ascontiguousarray(each.projection[:, wanted])
+                _add_chain(slope, through, each.reads[wanted], out)
+        return out
+
+
+def slopes(points: Floats, centres: Floats, heights: Floats) -> Floats:
+    """∂f_h / ∂z_d at points (n, r), shape (r, n, H), for f_h = Σ_m heights[h, m] k(z, Z_m)."""
+    kernels = gaussian_matrix(points, centres.T)
+    return (kernels * (centres[:, None, :] - points.T[:, :, None])) @ (2.0 * heights.T)
+
+
+@kernel
+def _add_chain(slope: Floats, projection: Floats, reads: Ints, out: Floats) -> None:
+    depth = slope.shape[2]
+    for t in range(out.shape[0]):
+        for d in range(slope.shape[0]):
+            for h in range(depth):
+                outer = slope[d, t + depth - 1 - h, h]
+                for k in range(reads.shape[0]):
+                    out[t, reads[k, 0], reads[k, 1] + h] += outer * projection[d, k]

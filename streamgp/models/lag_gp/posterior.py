@@ -1,0 +1,96 @@
+"""One output's posterior at one moment: weights, their uncertainty, and the evidence."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Floats, kernel
+from streamgp.linalg.cholesky import solve
+from streamgp.models.lag_gp.active import ActiveSet
+from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.prior import Structure
+
+_PRIOR_ROWS = 2.0  # the prior noise level counts as this many rows
+
+
+@kernel
+def noise_variance(prior: float, least: float, stated: float, misfit: float, rows: float) -> float:
+    """The stated noise variance, or if that is zero, what the residuals show."""
+    return max(stated or (misfit + _PRIOR_ROWS * prior) / (rows + _PRIOR_ROWS), least)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """w ~ N(R⁻¹ rotated, noise · (RᵀR)⁻¹), with RᵀR = XᵀX + diag(ridge)."""
+
+    structure: Structure
+    active: ActiveSet
+    factor: Floats  # R (D, D)
+    rotated: Floats  # (D,): R⁻ᵀ Xᵀ y
+    misfit: float  # |y - X w|² + Σ ridge w²
+    rows: float
+    stated_noise: float = 0.0
+
+    @cached_property
+    def weights(self) -> Floats:
+        return solve(self.factor, self.rotated)
+
+    @cached_property
+    def mean(self) -> MeanFunction:
+        return mean_function(self.structure, self.active, self.weights)
+
+    @cached_property
+    def noise(self) -> float:
+        """The noise variance, in standardised units."""
+        levels = self.structure.noise, self.structure.least_noise, self.stated_noise
+        return noise_variance(*levels, self.misfit, self.rows)
+
+    @property
+    def residual_noise(self) -> float:
+        """The noise variance over all the rows, whatever is stated."""
+        structure = self.structure
+        return noise_variance(structure.noise, structure.least_noise, 0.0, self.misfit, self.rows)
+
+    @property
+    def cost(self) -> float:
+        """J, the negative log marginal likelihood of the rows, in the output's own units."""
+        ridge = self.structure.ridge(self.active.size)
+        occam = np.log(np.diag(self.factor)).sum() - 0.5 * np.log(ridge).sum()
+        spread = 0.5 * np.log(2 * np.pi * self.noise) + np.log(self.structure.scale)
+        return float(0.5 * self.misfit / self.noise + occam + self.rows * spread)
+
+
+def mean_function(structure: Structure, active: ActiveSet, weights: Floats) -> MeanFunction:
+    """The mean that the given weights make."""
+    count, output, scale = len(structure.linear), structure.output, structure.scale
+    # A differenced target adds the last output to the prediction.
+    carried = np.array([[output, 1, 0]] * int(structure.target[0, 2]), np.int64).reshape(-1, 3)
+    taps = np.concatenate([structure.linear, carried, structure.window])
+    split = count + len(carried)
+    per_tap = np.zeros((1 + len(structure.projection), len(taps)))
+    per_tap[0, :count], per_tap[0, count:split] = weights[:count] * scale, scale
+    per_tap[1:, split:] = structure.projection
+
+    real, differenced = taps[:, 0] >= 0, taps[:, 2] == 1
+    pairs = np.concatenate([taps[real, :2], taps[differenced, :2] + (0, 1)])
+    signed = np.concatenate([per_tap[:, real], -per_tap[:, differenced]], axis=1)
+    span = structure.memory + 1
+    codes, place = np.unique(pairs[:, 0] * span + pairs[:, 1], return_inverse=True)
+    reads = np.column_stack(np.divmod(codes, span))
+    per_read = signed @ (place[:, None] == np.arange(len(codes)))
+    per_read *= structure.scaling[1, reads[:, 0]]
+
+    by_lag = weights[count:].reshape(active.size, structure.depth).T
+    return MeanFunction(
+        output,
+        reads,
+        structure.scaling[0, reads[:, 0]],
+        float(structure.scaling[0, output] + per_tap[0, ~real].sum()),
+        per_read[0],
+        per_read[1:],
+        active.centres[:, : active.size].copy(),
+        np.ascontiguousarray(solve(active.upper, by_lag) * scale),
+        structure.limits,
+        structure.base,
+    )

@@ -1,0 +1,121 @@
+"""What one output's model looks like before it has seen any data."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats, Ints
+from streamgp.linalg.shifted import ShiftedMatrix
+from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.simulation import Simulator
+from streamgp.signals.taps import complete_rows, samples_read, tap_values
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """The prior of one output, in standardised units.
+
+        z(t)      = projection · window taps(t)
+        target(t) = w · linear taps(t) + Σ_{h<H} f_h(z(t - h)) + noise
+        w ~ N(0, diag(linear_prior)),   f_h ~ GP(0, lag_prior[h] · exp(-|z - z'|²))
+
+    The features are the linear taps, then φ_m(t - h) ordered by window m and then by h, so a new
+    window only appends features. A linear model has r = 0 and room for no window.
+    """
+
+    scaling: Floats  # (2, S): each signal's offset and 1 / scale
+    target: Ints  # (1, 3): the output at lag 0, differenced or not
+    linear: Ints  # (L, 3)
+    window: Ints  # (K, 3)
+    projection: Floats  # (r, K), length-scales included
+    linear_prior: Floats  # (L,)
+    lag_prior: Floats  # (H,)
+    noise: float  # variance
+    threshold: float  # the novelty at which a window is admitted
+    capacity: int  # the most windows that the active set may hold
+    least_noise: float = 0.0  # the estimate of the noise variance stays above this
+    limits: tuple[float, float] = (-np.inf, np.inf)  # where the output saturates, in its own units
+    base: tuple[MeanFunction, ...] = ()  # fixed functions whose sum is added to the target's mean
+
+    @property
+    def output(self) -> int:
+        return int(self.target[0, 0])
+
+    @property
+    def depth(self) -> int:
+        """H, the number of delayed copies of the nonlinearity."""
+        return len(self.lag_prior)
+
+    @property
+    def scale(self) -> float:
+        """The output's unit: one standardised unit is this much."""
+        return 1.0 / float(self.scaling[1, self.output])
+
+    @cached_property
+    def reads(self) -> Ints:
+        """(k, 2): every (signal, lag) that one row needs, the target included."""
+        pairs = samples_read(self.target) | samples_read(self.linear)
+        for each in self.base:
+            delays = np.where(each.projection.any(axis=0), len(each.heights), 1).tolist()
+            reads = zip(each.reads.tolist(), delays, strict=True)
+            pairs |= {(signal, lag + h) for (signal, lag), count in reads for h in range(count)}
+        return np.array(sorted(pairs | samples_read(self.window, self.depth)), dtype=np.int64)
+
+    @cached_property
+    def memory(self) -> int:
+        """The longest lag."""
+        return int(self.reads[:, 1].max())
+
+    def ridge(self, windows: int) -> Floats:
+        """Noise variance over prior variance, for each feature."""
+        return self.noise / np.concatenate([self.linear_prior, np.tile(self.lag_prior, windows)])
+
+    def learnable(self, record: Floats) -> Flags:
+        """(n,): the rows that touch no gap and whose output is not saturated.
+
+        A saturated output only says that the true value lies beyond.
+        """
+        values, (low, high) = record[:, self.output], self.limits
+        return complete_rows(record, self.reads) & (values != low) & (values != high)
+
+    def points(self, record: Floats, first: int = 0) -> Floats:
+        """z (n - first, r) from time `first` on; NaN where the window touches a gap."""
+        return tap_values(record, self.window, self.scaling, first).T @ self.projection.T
+
+    def base_values(self, filled: Floats, first: int) -> Floats:
+        """The base's sum from time `first` on, standardised."""
+        return self._base_simulator.run(filled, min(first, len(filled)))[:, 0] / self.scale
+
+    @cached_property
+    def _base_simulator(self) -> Simulator:
+        return Simulator.of([replace(self.base[0], base=self.base[1:], limits=(-np.inf, np.inf))])
+
+    def design(self, record: Floats, phi: Floats) -> ShiftedMatrix:
+        """[target, features] for the last len(phi) times of the record; gaps count as zero."""
+        heads, channel, delay = self._linear_channels
+        values = tap_values(record, heads, self.scaling, len(record) - len(phi), 0.0)
+        if self.base:
+            record = record[max(len(record) - len(phi) - self.memory, 0) :]
+            first = max(len(record) - len(phi), self.memory)
+            values[0, first - len(record) + len(phi) :] -= self.base_values(
+                np.nan_to_num(record), first
+            )
+        window, lag = np.divmod(np.arange(phi.shape[1] * self.depth), self.depth)
+        return ShiftedMatrix(
+            np.concatenate([values, phi.T], out=np.empty((len(heads) + phi.shape[1], len(phi)))),
+            np.concatenate([channel, len(heads) + window]),
+            np.concatenate([delay, lag]),
+        )
+
+    @cached_property
+    def _linear_channels(self) -> tuple[Ints, Ints, Ints]:
+        """Runs of up to H consecutive lags share a channel: its tap, and each tap's place."""
+        taps = np.concatenate([self.target, self.linear])
+        follows = (np.diff(taps, axis=0) == (0, 1, 0)).all(axis=1)
+        follows[:1] = False  # the target has a channel to itself
+        delays = [0]
+        for joined in follows.tolist():
+            delays.append((delays[-1] + 1) % self.depth if joined else 0)
+        delay = np.array(delays)
+        return taps[delay == 0], np.cumsum(delay == 0) - 1, delay

@@ -1,0 +1,1 @@
+"""The stream: the block grid, retained segments, bad values and change."""

@@ -1,0 +1,66 @@
+"""When the next refit is due, and how much work it may take."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.options import Options
+from streamgp.selection.lag_gp.multistart import Lead
+from streamgp.selection.refit import Effort
+
+_FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
+_WORK_RATE = 1200.0  # work for a scheduled refit, over the root of the samples so far
+_UPKEEP = 3e4  # work for a refit whose model would have to win a trial
+_SHORT, _SOON, _YOUNG = 64, 512, 2048  # samples
+
+
+def presence_of(record: Floats) -> list[float]:
+    """The share of samples in which each signal is there."""
+    return np.mean(~np.isnan(record), axis=0).tolist()
+
+
+@dataclass
+class Schedule:
+    """Refits come at sample counts that double, counted from the start of the present plant."""
+
+    origin: int = 0
+    due: int = 2
+    work: float = 0.0  # spent on the search for this plant
+    refining: bool = False  # once a refit was requested, later ones refine and average too
+    presence: list[float] = field(default_factory=list)  # of each signal, before the last refit
+    unsettled: bool = False  # whether a signal has appeared since
+
+    def notice(self, block: Floats, now: int) -> None:
+        """A signal that has appeared or come back makes the plant as good as new."""
+        if self.presence and min(self.presence) < 0.5 and len(block) >= _SHORT:
+            present = presence_of(block)
+            if any(new > 2 * old + 0.05 for new, old in zip(present, self.presence, strict=True)):
+                self.origin, self.due = max(self.origin, now - _SOON), min(self.due, now + _SOON)
+                self.presence, self.unsettled, self.work = [], True, 0.0
+
+    def advance(self, now: int, options: Options) -> None:
+        step = max(now - self.origin, 2)
+        if options.forgetting < 1.0:
+            step = min(step, max(int(8 / (1 - options.forgetting)), 4096))
+        self.due = now + min(step, options.refit_period or step)
+
+    def requested(self, now: int) -> Effort:
+        self.refining = True
+        allowance = max(_FULL_SEARCH - self.work, _UPKEEP)
+        return Effort(allowance, now - self.origin, allowance > 0.3 * _FULL_SEARCH, True, False)
+
+    def routine(self, now: int, options: Options, leads: list[list[Lead]], has_all: bool) -> Effort:
+        """The work grows with the data, for as long as a new model can learn from all of them."""
+        count, unsettled, self.unsettled = now - self.origin, self.unsettled, False
+        allowance = (
+            _WORK_RATE * np.sqrt(min(count, 32768)) if has_all or count <= 4 * _YOUNG else _UPKEEP
+        )
+        expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
+        stuck = any(not lines or lines[0].hopes.max() < 0.01 for lines in leads)
+        return Effort(
+            allowance,
+            expected,
+            unsettled or count <= 256 or (stuck and count <= _YOUNG),
+            self.refining,
+        )

@@ -1,0 +1,176 @@
+"""The stream: cuts samples into blocks on a fixed grid, and takes every decision there."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.models.lag_gp.live import Live
+from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.online.outliers import MOST_OUTLIERS, screen
+from streamgp.online.supervisor import Supervisor
+from streamgp.options import Options
+from streamgp.signals.taps import complete_rows
+
+BLOCK = 256
+
+
+@dataclass(eq=False)
+class Stream:
+    """Buffers samples until the grid's next point, then hands the block to the supervisor.
+
+    The grid counts from the stream's first sample: 2, 4, 8, ..., 256, 512, 768, ... So how the
+    caller cuts the record into chunks changes nothing.
+    """
+
+    supervisor: Supervisor
+    lead: Floats  # (longest lag + 2, S): the samples before the open block; NaN before the record
+    history: Floats  # the same with gaps filled; empty at the start of a record
+    waiting: Floats  # (n, S): the open block; set only in a saved stream
+    time: int = 0  # samples in closed blocks
+    age: int = 0  # those of them that belong to the current record
+    skipped: int = 0
+
+    def __post_init__(self) -> None:
+        self._first = len(self.lead)
+        self._stop = self._first + len(self.waiting)
+        self._buffer = np.full((self._first + BLOCK + 1, self.lead.shape[1]), np.nan)
+        self._buffer[: self._stop] = np.concatenate([self.lead, self.waiting])
+        self._outputs = len(self.supervisor.team.learners)
+        self._live: Live | None = None
+        self._open_block()
+
+    @classmethod
+    def start(cls, options: Options, outputs: int, signals: int) -> "Stream":
+        lead, none = np.full((options.longest_lag + 2, signals), np.nan), np.zeros((0, signals))
+        return cls(Supervisor.start(options, outputs, signals), lead, none, none)
+
+    def saved(self) -> "Stream":
+        """The same stream, with the open block in its fields."""
+        return replace(self, waiting=self._open_rows.copy())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        counts = self.time, self.age, self.skipped
+        return Stream, (self.supervisor, self.lead, self.history, self._open_rows.copy(), *counts)
+
+    @property
+    def n_samples(self) -> int:
+        return self.time + self._stop - self._first
+
+    @property
+    def n_skipped(self) -> int:
+        """Samples that some output could not learn from, because its window touched a gap."""
+        return self.skipped + self._count_skipped(self._buffer[: self._stop])
+
+    def extend(self, samples: Floats) -> None:
+        """Learn samples (n, S)."""
+        while len(samples):
+            taken, samples = np.split(samples, [self._limit - self._stop])
+            self._buffer[self._stop : self._stop + len(taken)] = taken
+            self._moved_on(len(taken))
+
+    def append(self, sample: list[float]) -> None:
+        """Learn one sample: its outputs, then its inputs."""
+        self._buffer[self._stop] = sample
+        self._moved_on(1)
+
+    def predict_next(self, inputs: list[float]) -> list[tuple[float, float]]:
+        """Each output's mean and variance at the next sample, were the fed-back outputs exact."""
+        self._buffer[self._stop, self._outputs :] = inputs
+        return (self._live or self._view()).predict(self._stop)
+
+    def snapshot(self) -> tuple[Predictor, Floats, Floats]:
+        """The posteriors now; and the latest samples as a history and the record after it.
+
+        The record holds whatever missing outputs still add to the uncertainty.
+        """
+        predictor, trusted, filled = (self._live or self._view()).snapshot(self._stop)
+        start, earliest = self._stop, max(predictor.memory, self._first - self.age)
+        for t in np.flatnonzero(np.isnan(trusted[:, : self._outputs]).any(axis=1))[::-1]:
+            if t >= earliest and start - t < predictor.memory:
+                start = int(t)
+        return predictor, filled[:start], trusted[start:]
+
+    def outputs_missing_lately(self) -> bool:
+        """Whether a prediction of the next sample has to feed back earlier predictions."""
+        memory = min(self.supervisor.team.reference.memory, self.age + self._stop - self._first)
+        total = self._buffer[self._stop - memory : self._stop, : self._outputs].sum()
+        return total != total
+
+    def new_record(self) -> None:
+        self.close_block()
+        self.lead, self.history, self.age = np.full_like(self.lead, np.nan), self.history[:0], 0
+        self._buffer[: self._first] = np.nan
+        self._live = None
+
+    def refit(self) -> None:
+        self.close_block()
+        with single_threaded_blas():
+            self.supervisor.refit_on_request(self.time)
+        self._live = None
+
+    def widened(self, count: int) -> "Stream":
+        """This stream with more inputs, which have been missing so far."""
+
+        def pad(values: Floats, value: float) -> Floats:
+            return np.pad(values, ((0, 0), (0, count)), constant_values=value)
+
+        self.supervisor.widen(self.lead.shape[1], count)
+        lead, waiting = pad(self.lead, np.nan), pad(self._open_rows, np.nan)
+        return replace(self, lead=lead, history=pad(self.history, 0.0), waiting=waiting)
+
+    def close_block(self) -> None:
+        """Learn the samples that are waiting."""
+        count, supervisor = self._stop - self._first, self.supervisor
+        if not count:
+            return
+        record, history = self._buffer[: self._stop], self._history(supervisor.team.reference)
+        with single_threaded_blas():
+            errors, filled = screen(supervisor.team.reference, history, record, supervisor.screens)
+            self.skipped += self._count_skipped(record)
+            supervisor.learn(record, filled, errors, self.time, self.age == 0)
+        self.time, self.age = self.time + count, self.age + count
+        self.lead, self.history = record[count:].copy(), filled[count:].copy()
+        if not (np.abs(self.history) < 1e100).all():  # an unstable model ran through a long gap
+            self.history = supervisor.team.reference.at_rest(self.lead, self._first)
+        self._buffer[: self._first], self._stop, self._live = self.lead, self._first, None
+        self._open_block()
+
+    def _open_block(self) -> None:
+        step = min(1 << max(self.time.bit_length() - 1, 1), BLOCK)
+        self._limit = self._first + step - self.time % step
+
+    def _moved_on(self, count: int) -> None:
+        if self._stop == self._first and not self.age:
+            self._live = None  # the record's first sample shows where it was at rest
+        self._stop += count
+        if self._stop == self._limit:
+            self.close_block()
+
+    @property
+    def _open_rows(self) -> Floats:
+        return self._buffer[self._first : self._stop]
+
+    def _history(self, predictor: Predictor) -> Floats:
+        if self.age:
+            return self.history
+        return predictor.at_rest(self._open_rows[:1], self._first)
+
+    def _view(self) -> Live:
+        with single_threaded_blas():
+            team = self.supervisor.team
+            current, pinned = team.current(), team.learners[0].pinned
+            gates = MOST_OUTLIERS if self.supervisor.screens else 0
+            self._live = Live(current, self._buffer, self._history(current), gates, pinned)
+        return self._live
+
+    def _count_skipped(self, record: Floats) -> int:
+        if not np.isnan(record).any():
+            return 0
+        structures = [learner.structure for learner in self.supervisor.team.learners]
+        ages = np.arange(len(record) - self._first) + self.age
+        missed = [
+            ~complete_rows(record, s.reads)[self._first :] & (ages >= s.memory) for s in structures
+        ]
+        return int(np.any(missed, axis=0).sum())

@@ -1,0 +1,1 @@
+"""Model selection: data in, fitted members out."""

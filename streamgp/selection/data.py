@@ -1,0 +1,124 @@
+"""The kept stretches as one array, as the search reads them."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats, Ints
+from streamgp.signals.taps import Tap, tap_array, tap_values
+
+_SHORT_RUN = 8  # samples
+_PIECE = 1024
+
+
+@dataclass(eq=False)
+class Sample:
+    """Stretches of record joined by rows of NaN."""
+
+    record: Floats  # (n, S)
+    age: Ints  # (n,): samples since the stretch began; -1 on the joints
+    times: Ints  # (n,): each row's sample number in the stream
+    scaling: Floats  # (2, S)
+    outputs: int
+    reach: int = 1  # rows younger than this are not scored, so that designs compete on equal rows
+    short_runs: bool = False  # a long free run says nothing with no input, or if it is unstable
+    _columns: dict[Tap, Floats] = field(default_factory=dict, init=False)
+    _tasks: dict[tuple[int, ...], tuple[Floats, Flags]] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return len(self.age)
+
+    @cached_property
+    def scored(self) -> Flags:
+        return self.age >= self.reach
+
+    @cached_property
+    def held(self) -> Floats:
+        """The record with each gap holding the value before it, or at first the mean."""
+        last = np.where(np.isnan(self.record), 0, np.arange(len(self))[:, None])
+        held = np.take_along_axis(self.record, np.maximum.accumulate(last), axis=0)
+        return np.where(np.isnan(held), self.scaling[0], held)
+
+    @cached_property
+    def free(self) -> Flags:
+        """The rows on which a validation run gets no measured output."""
+        if not self.short_runs and self.record.shape[1] > self.outputs:
+            return self.scored
+        return self.scored & ((self.age - self.reach) % (3 * _SHORT_RUN) < _SHORT_RUN)
+
+    def free_run_task(self, outputs: tuple[int, ...]) -> tuple[Floats, Flags]:
+        """A record that leaves the given outputs to a simulator, and where they are scored."""
+        if outputs not in self._tasks:
+            record, measured = self.held.copy(), ~np.isnan(self.record[:, outputs])
+            unknown = self.free[:, None] | ~measured & (self.age >= 0)[:, None]
+            unknown[: self.reach] = False
+            record[:, outputs] = np.where(unknown, np.nan, record[:, outputs])
+            self._tasks[outputs] = record, measured & self.free[:, None]
+        return self._tasks[outputs]
+
+    def values(self, taps: tuple[Tap, ...]) -> Floats:
+        """(K, n): the taps' values, with zero for gaps."""
+        missing = [tap for tap in taps if tap not in self._columns]
+        if missing:
+            columns = tap_values(self.record, tap_array(missing), self.scaling, gap=0.0)
+            self._columns.update(zip(missing, columns, strict=True))
+        return np.array([self._columns[tap] for tap in taps]).reshape(len(taps), len(self))
+
+    def reaching(self, reach: int) -> "Sample":
+        return self if reach == self.reach else replace(self, reach=reach)
+
+    def most_telling(self, count: int) -> "Sample":
+        """About `count` rows: pieces with the widest swings, and pieces spread over the rest."""
+        if len(self) <= 1.15 * count:
+            return self
+        pieces = np.array_split(np.arange(len(self)), round(len(self) / _PIECE))
+        size = np.nan_to_num((self.record - self.scaling[0]) * self.scaling[1])
+        motion = np.array([np.ptp(size[piece], axis=0).sum() for piece in pieces])
+        swing = np.array([np.abs(size[piece]).max(axis=0).sum() for piece in pieces])
+        whole = np.array([np.mean(~np.isnan(self.record[piece]), axis=0).min() for piece in pieces])
+        motion *= whole >= 0.5 * whole.max()
+        wanted, moving = count // _PIECE, np.flatnonzero(motion >= 0.03 * motion.max())
+        chosen = moving[np.argsort(-swing[moving], kind="stable")[: wanted // 3]]
+        rest = np.setdiff1d(moving, chosen)
+        if len(rest):
+            spaced = np.linspace(len(rest) - 1, 0, wanted - len(chosen)).round().astype(int)
+            chosen = np.union1d(chosen, rest[spaced])
+        return self.rows(np.concatenate([pieces[index] for index in np.sort(chosen)]))
+
+    def part(self, start: int, stop: int) -> "Sample":
+        return self.rows(np.arange(max(start, 0), stop))
+
+    def without(self, start: int, stop: int) -> "Sample":
+        return self.rows(np.r_[:start, stop : len(self)])
+
+    def rows(self, chosen: Ints) -> "Sample":
+        """The given rows, in order. Where rows are skipped, the first one left becomes a joint."""
+        joint = (self.age[chosen] < 0) | (np.diff(chosen, prepend=chosen[:1] - 1) > 1)
+        record = np.where(joint[:, None], np.nan, self.record[chosen])
+        return replace(self, record=record, age=ages(joint), times=self.times[chosen])
+
+
+def ages(joint: Flags) -> Ints:
+    """For each row, the rows since the last joint; -1 on a joint."""
+    index = np.arange(len(joint))
+    return index - 1 - np.maximum.accumulate(np.where(joint, index, -1))
+
+
+def standardisation(record: Floats) -> Floats:
+    """(2, S): each signal's mean and 1 / std. A signal that never moves gets its size as unit."""
+    known = ~np.isnan(record)
+    counts = np.maximum(known.sum(axis=0), 1)
+    mean = np.where(known, record, 0.0).sum(axis=0) / counts
+    spread = np.sqrt((np.where(known, record - mean, 0.0) ** 2).sum(axis=0) / counts)
+    moving = spread > 1e-12 * np.abs(mean) + 1e-150
+    return np.array([mean, 1.0 / np.where(moving, spread, _size(mean))])
+
+
+def has_moved(means: Floats, gains: Floats) -> Flags:
+    """Whether each signal of a standardisation got its unit from its spread."""
+    return gains != 1.0 / _size(means)
+
+
+def _size(means: Floats) -> Floats:
+    return np.where(np.abs(means) > 1e-150, np.abs(means), 1.0)

@@ -1,0 +1,1 @@
+"""The ML-II search for the structure of a lag GP."""

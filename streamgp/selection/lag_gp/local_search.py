@@ -1,0 +1,139 @@
+"""Local search from one fit: take every move that lowers the cost, while the work lasts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.selection.lag_gp.directions import improve
+from streamgp.selection.lag_gp.fitting import Fit, Fitter
+from streamgp.selection.lag_gp.moves import (
+    LINEAR_MOVES,
+    MOVES,
+    WIDTH_MOVES,
+    Context,
+    Move,
+    longer_window,
+)
+from streamgp.selection.lag_gp.rating import Rating, one_step_cost
+from streamgp.selection.lag_gp.structure import Design
+
+_TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
+_HOPELESS = 0.1  # a fit that loses this much one step ahead is not simulated
+_LEAST_HOPE = 3e-4
+
+
+@dataclass(eq=False)
+class Climb:
+    """One line of the search. It can be paused, and carried on at a later refit.
+
+    `hopes` holds what each move may gain, and the most hopeful is tried next. A move that fails
+    loses its hope; one that gains keeps that gain, and gives a share of it to all the others.
+    """
+
+    context: Context
+    fit: Fit
+    hopes: Floats
+    rating: Rating
+    spent: float = 0.0  # work
+    resumed_at: float = np.inf  # the cost at which it took over from an earlier refit
+
+    @classmethod
+    def start(
+        cls, context: Context, fit: Fit, hope: float, steps: int = 0, hopes: Floats | None = None
+    ) -> "Climb":
+        """Start from a fit, after `steps` steps on its directions, adding `hope` to the hopes."""
+        fit = improve(context.fitter, fit, steps, 2 * _TOLERANCE)
+        fresh = hope * _shares(context, fit)
+        if hopes is not None and len(hopes) == len(fresh):
+            fresh += hopes
+        return cls(context, fit, fresh, context.rate(context.fitter, fit))
+
+    @property
+    def cost(self) -> float:
+        return self.rating.cost
+
+    @property
+    def hope(self) -> float:
+        """What the next move may gain; zero once the line has ended."""
+        return float(self.hopes.max()) if self.hopes.max() > _LEAST_HOPE else 0.0
+
+    def retune(self, fitter: Fitter) -> None:
+        """Tune the same design on a larger sample. Its rating stays, to be comparable."""
+        design = self.fit.design
+        if 16 <= design.p < 48:  # a long filter's tail is too faint to show on the small sample
+            design = next(longer_window(self.context, self.fit), design)
+        if design.window and (fit := fitter.fit(design)) is not None:
+            self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
+
+    def encourage(self, gain: float) -> None:
+        self.hopes += gain * _shares(self.context, self.fit)
+
+    def advance(self, until: float) -> None:
+        """Climb until no move helps, or the fitter's work reaches `until`."""
+        while self.hope and self.context.fitter.work < until:
+            self.step()
+
+    def step(self) -> "Climb | None":
+        """Try the most hopeful move. If it adds a direction, the line without it is returned.
+
+        A second direction can stand in for lags that the first still lacks, and it slows every
+        later move, so the plainer model stays in the search.
+        """
+        index, before = int(self.hopes.argmax()), self.context.fitter.work
+        plainer = replace(
+            self, hopes=np.where(np.arange(len(self.hopes)) == index, 0.0, self.hopes)
+        )
+        gain = min(self._try(_moves(self.context, self.fit)[index]), 1.0)
+        self.encourage(gain)
+        self.hopes[index] = gain
+        self.spent += self.context.fitter.work - before
+        return plainer if len(self.fit.design.widths) > len(plainer.fit.design.widths) else None
+
+    def _try(self, move: Move) -> float:
+        """Take the first of a move's fits that lowers the cost. Returns the gain."""
+        fitter, current = self.context.fitter, self.fit
+        standing = one_step_cost(fitter, current)
+        for start in self._fits(move):
+            behind = one_step_cost(fitter, start) - standing
+            trial = improve(fitter, start, move.steps, 2 * _TOLERANCE, behind)
+            hopeless = one_step_cost(fitter, trial) > standing + _HOPELESS
+            if trial is current or (hopeless and not self.rating.trusts):
+                continue
+            rating = self.context.rate(fitter, trial)
+            gain, smaller = self.cost - rating.cost, _size(trial.design) < _size(current.design)
+            if gain > (0.0 if smaller else _TOLERANCE):
+                self.fit, self.rating = trial, rating
+                return gain
+        return 0.0
+
+    def _fits(self, move: Move) -> Iterator[Fit]:
+        if move.designs is None:
+            yield self.fit
+            return
+        seen = {_identity(self.fit.design)}
+        for design in move.designs(self.context, self.fit):
+            if _identity(design) not in seen and self.context.space.allows(design):
+                seen.add(_identity(design))
+                if (fit := self.context.fitter.fit(design, move.rounds)) is not None:
+                    yield fit
+
+
+def _moves(context: Context, fit: Fit) -> tuple[Move, ...]:
+    if context.widths_only:
+        return WIDTH_MOVES
+    return MOVES if fit.design.window else LINEAR_MOVES
+
+
+def _shares(context: Context, fit: Fit) -> Floats:
+    return np.array([move.share for move in _moves(context, fit)])
+
+
+def _size(design: Design) -> int:
+    return len(design.linear) + len(design.window) + design.depth
+
+
+def _identity(design: Design) -> tuple[object, ...]:
+    arrays = design.widths.tobytes(), design.directions.tobytes()
+    return design.linear, design.window, design.depth, *arrays

@@ -1,0 +1,1 @@
+"""Signals in memory: frames, names, gaps and lags."""

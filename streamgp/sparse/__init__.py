@@ -1,1 +1,0 @@
-"""The budgeted sparse Gaussian process: active set, posterior and prediction."""

@@ -1,1 +1,0 @@
-"""ML-II inside the stream: kept stretches, the structure search, when to refit."""
