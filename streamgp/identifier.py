@@ -40,7 +40,7 @@ class Identifier:
     refit_period  the most samples between refits; by default their distance doubles
     background    run refits in a thread, so that no call waits for one
     kernel        an `Isotropic`, to run that kernel instead of searching for a structure
-    seed          decides which stretches of a long record are kept for refits
+    seed          decides which segments of a long record are kept for refits
     input_names, output_names   by default a data frame's columns, or u0, u1, ... and y0, ...
     """
 

@@ -15,19 +15,19 @@ import numpy as np
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.learner import Learner
 from streamgp.models.lag_gp.mean import MeanFunction
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.models.lag_gp.prediction import Predictor
-from streamgp.models.lag_gp.prior import Structure
+from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.online.monitor import Monitor
 from streamgp.online.schedule import Schedule
-from streamgp.online.segments import KeptStretches, Stretch
-from streamgp.online.shadow import FormerPlant, Trial
+from streamgp.online.segments import RetainedSegments, Segment
+from streamgp.online.shadow import FormerPlant, ShadowEvaluation
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit, Supervisor
 from streamgp.options import Isotropic, Options
-from streamgp.selection.lag_gp.multistart import Lead
-from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.lag_gp.multistart import WarmStart
+from streamgp.selection.lag_gp.structure import ModelStructure
 from streamgp.selection.refit import Choice
 from streamgp.signals.columns import Columns
 
@@ -35,9 +35,19 @@ FORMAT, VERSION = "streamgp model", 1
 
 # Only these can be built from a file. Their names and fields are the format: a change to one
 # needs a new VERSION and a migration of the tree in `read`.
-_STATE = (Columns, Options, Isotropic, Stream, Supervisor, Schedule, Monitor, Trial, FormerPlant)
-_MODEL = (Team, Learner, Predictor, Posterior, Structure, ActiveSet, MeanFunction)
-_TUNING = (KeptStretches, Stretch, Lead, Design, Refit, Choice)
+_STATE = (
+    Columns,
+    Options,
+    Isotropic,
+    Stream,
+    Supervisor,
+    Schedule,
+    Monitor,
+    ShadowEvaluation,
+    FormerPlant,
+)
+_MODEL = (MultiOutputLearner, Learner, Predictor, Posterior, OutputPrior, ActiveSet, MeanFunction)
+_TUNING = (RetainedSegments, Segment, WarmStart, ModelStructure, Refit, Choice)
 CLASSES = {each.__name__: each for each in (*_STATE, *_MODEL, *_TUNING)}
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError),

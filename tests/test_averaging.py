@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 import streamgp
 from streamgp import Identifier
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.selection.lag_gp.averaging import averaged_learner
 from streamgp.selection.lag_gp.fitting import Fitter
@@ -38,7 +38,7 @@ def test_an_averaged_model_predicts_the_average_and_goes_on_learning(tmp_path):
     u, y = plant(400, 1)
     record = np.column_stack([y, u])
     each = [Predictor([one.posterior()]).run(record[:20], record[20:])[0] for one in learners]
-    model._stream.supervisor.team = Team.of([averaged_learner(learners, sample)])
+    model._stream.supervisor.team = MultiOutputLearner.of([averaged_learner(learners, sample)])
     model.freeze()
     np.testing.assert_allclose(model.predict(u, y)[20:], np.mean(each, axis=0)[:, 0], atol=1e-8)
 

@@ -207,11 +207,11 @@ def test_the_sample_is_bounded_and_holds_rare_swings_but_no_silence():
         excerpt = Excerpt.joined(
             [sample_partition(job, p) for p in split_rows(u, u, 2, 250, workers)]
         )
-        starts.append([each.start for each in excerpt.stretches])
-        values = np.concatenate([each.values for each in excerpt.stretches])
+        starts.append([each.start for each in excerpt.segments])
+        values = np.concatenate([each.values for each in excerpt.segments])
         assert excerpt.length == len(u) and 0.9 * SAMPLE_ROWS < len(values) <= SAMPLE_ROWS
         assert (values.min(), values.max()) == (-5.0, 5.0) and starts[-1][0] > 198_000
-        np.testing.assert_array_equal(excerpt.stretches[3].values[:, 0], u[starts[-1][3] :][:1024])
+        np.testing.assert_array_equal(excerpt.segments[3].values[:, 0], u[starts[-1][3] :][:1024])
 
 
 @pytest.mark.parametrize("key", ["tanks", "debutanizer"])

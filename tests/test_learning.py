@@ -10,7 +10,7 @@ import pytest
 
 from streamgp import Identifier, load
 from streamgp.models.lag_gp.live import Live
-from streamgp.online.shadow import Trial
+from streamgp.online.shadow import ShadowEvaluation
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
 
 
@@ -326,7 +326,7 @@ def test_a_challenger_takes_over_only_if_it_wins(challenger_is_better, tmp_path)
     model, rival = (poor, good) if challenger_is_better else (good, poor)
     supervisor = model._stream.supervisor
     supervisor.schedule.due, supervisor.history[-1].outcome = 10**9, "on trial"
-    supervisor.trial = Trial(rival._stream.supervisor.team, [])
+    supervisor.trial = ShadowEvaluation(rival._stream.supervisor.team, [])
     u, y = plant(3000, 1)
     model.learn(u[:1000], y[:1000])
     assert model.history[-1].outcome == "on trial"

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from streamgp import Identifier
-from streamgp.selection.data import Sample, standardisation
+from streamgp.selection.data import EstimationData, standardisation
 from streamgp.selection.lag_gp.directions import normal_equations
 from streamgp.selection.lag_gp.fitting import Fitter
-from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.lag_gp.structure import ModelStructure
 from streamgp.signals.taps import CONSTANT
 from tests import naive
 from tests.plants import NOISE, one_step_error, plant, respond, rms
@@ -132,8 +132,8 @@ def test_the_gradient_of_the_directions_matches_finite_differences():
     random = np.random.default_rng(0)
     u = random.normal(size=600)
     record = np.column_stack([respond(u + 0.5 * np.roll(u, 1)), u])
-    sample = Sample(record, np.arange(600), np.arange(600), standardisation(record), 1, 10)
-    start = Design((0, 0, 0), (CONSTANT, (0, 1, 0)), depth=3)
+    sample = EstimationData(record, np.arange(600), np.arange(600), standardisation(record), 1, 10)
+    start = ModelStructure((0, 0, 0), (CONSTANT, (0, 1, 0)), depth=3)
     design = start.with_direction({(1, 1, 0): 1.0, (1, 2, 0): 0.2, (0, 1, 0): 0.1}, 1.5)
     fitter = Fitter(sample, 640)
     fit = fitter.fit(design, rounds=2)

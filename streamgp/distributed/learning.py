@@ -20,7 +20,7 @@ from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share, Template, learn_partition, sample_partition
 from streamgp.distributed.workers import Workers
 from streamgp.identifier import Identifier
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.online.stream import Stream
 from streamgp.records.files import Hints
 from streamgp.selection.lag_gp.runs import FreeRun
@@ -113,14 +113,14 @@ def _fit(
     job = columns, model.options.seed
     excerpt = workers.reduce(sample_partition, job, partitions, Excerpt.joined)
     for output, name in enumerate(columns.outputs):
-        if sum(np.isfinite(each.values[:, output]).sum() for each in excerpt.stretches) < 2:
+        if sum(np.isfinite(each.values[:, output]).sum() for each in excerpt.segments) < 2:
             raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
     _tune(model._start(columns, flat), excerpt)
     if excerpt.complete:
         return model
     stream = settled(model)
     tuned = stream.supervisor.team
-    times = np.concatenate([np.arange(each.start, each.stop) for each in excerpt.stretches])
+    times = np.concatenate([np.arange(each.start, each.stop) for each in excerpt.segments])
     for learner in tuned.learners:
         learner.active.origins[:] = times.take(learner.active.origins, mode="clip")
     merged = holding(model, stream, _learned(model, stream, partitions, workers))
@@ -134,25 +134,25 @@ def _tune(stream: Stream, excerpt: Excerpt) -> None:
     options, stop = stream.supervisor.options, 0
     stream.supervisor.options = replace(options, background=False)
     with single_threaded_blas():
-        for stretch in excerpt.stretches:
-            if stretch.breaks or stretch.start > stop:
+        for segment in excerpt.segments:
+            if segment.breaks or segment.start > stop:
                 stream.new_record()
-            stream.extend(stretch.values)
-            stop = stretch.stop
+            stream.extend(segment.values)
+            stop = segment.stop
     stream.refit()
     stream.supervisor.options = options
 
 
-def _keep_refinement(stream: Stream, tuned: Team) -> None:
+def _keep_refinement(stream: Stream, tuned: MultiOutputLearner) -> None:
     """Weights that were refined on the free run can simulate far better than least squares on any
-    amount of data. Where they do on the kept stretches, they stay the mean."""
+    amount of data. Where they do on the kept segments, they stay the mean."""
     supervisor, old = stream.supervisor, tuned.reference
     new = supervisor.team.reference
     sample = supervisor.kept.sample(len(tuned.learners)).reaching(old.memory)
     before, after = (FreeRun(sample, [p.mean for p in each.posteriors]).rms for each in (old, new))
     for output in np.flatnonzero(after > _SETBACK * before):
         supervisor.team.learners[output].move(old.posteriors[output].weights)
-    supervisor.team = Team.of(supervisor.team.learners)
+    supervisor.team = MultiOutputLearner.of(supervisor.team.learners)
 
 
 def _add(

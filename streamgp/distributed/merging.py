@@ -13,7 +13,7 @@ from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share, pinned_team
 from streamgp.identifier import Identifier
 from streamgp.models.lag_gp.learner import Learner
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.online.monitor import Monitor
 from streamgp.online.stream import Stream
 from streamgp.options import Options
@@ -68,7 +68,7 @@ def settled(model: Identifier) -> Stream:
 
 
 def share_of(stream: Stream) -> Share:
-    return Share.of(stream, Excerpt(stream.time, stream.supervisor.kept.stretches))
+    return Share.of(stream, Excerpt(stream.time, stream.supervisor.kept.segments))
 
 
 def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:
@@ -81,7 +81,7 @@ def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:
         )
     ]
     _teach(stream, learners)
-    supervisor.kept.stretches, supervisor.kept.complete = excerpt.stretches, excerpt.complete
+    supervisor.kept.segments, supervisor.kept.complete = excerpt.segments, excerpt.complete
     if excerpt.length >= supervisor.schedule.due:
         supervisor.schedule.advance(excerpt.length, model.options)
     counts: dict[str, Any] = {"time": excerpt.length, "age": age, "skipped": share.skipped}
@@ -92,10 +92,15 @@ def _teach(stream: Stream, learners: list[Learner]) -> None:
     """Run these learners, and unless they are a fork's, judge outliers by them from now on."""
     team = stream.supervisor.team
     with single_threaded_blas():
-        _run(stream, replace(team, learners=learners) if learners[0].pinned else Team.of(learners))
+        _run(
+            stream,
+            replace(team, learners=learners)
+            if learners[0].pinned
+            else MultiOutputLearner.of(learners),
+        )
 
 
-def _run(stream: Stream, team: Team) -> None:
+def _run(stream: Stream, team: MultiOutputLearner) -> None:
     stream.supervisor.team, stream.supervisor.monitor = team, Monitor.of(team)
 
 

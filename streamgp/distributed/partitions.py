@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.online.segments import STRETCH
+from streamgp.online.segments import SEGMENT
 from streamgp.records.files import Hints, RecordReader
 from streamgp.signals.columns import Columns
 
@@ -66,14 +66,14 @@ def first_rows(u: Any, y: Any) -> tuple[Any, Any]:
 
 
 def split_rows(u: Any, y: Any, signals: int, longest_lag: int, workers: int) -> list[Rows]:
-    """Cut a record on the grid of stretches, with at least four partitions for each worker.
+    """Cut a record on the grid of segments, with at least four partitions for each worker.
 
     The overlap covers the model's memory and one more block, whose outliers are blanked just as
     the partition before blanks them.
     """
-    overlap = STRETCH * (1 + longest_lag // (STRETCH // 2))
+    overlap = SEGMENT * (1 + longest_lag // (SEGMENT // 2))
     rows = min(_PARTITION_VALUES // signals, len(y) // (4 * workers))
-    step = max(rows // STRETCH * STRETCH, 8 * overlap)
+    step = max(rows // SEGMENT * SEGMENT, 8 * overlap)
     partitions = []
     for start in range(0, max(len(y), 1), step):
         span = slice(max(start - overlap, 0), start + step)
@@ -107,11 +107,11 @@ def split_files(
     return [File(reader, expected, number) for number, reader in enumerate(readers)], first
 
 
-def stretches_of(partition: Partition, columns: Columns) -> Iterator[tuple[int, Floats]]:
-    """The partition in stretches (n, S), overlap included, each with its first sample's number."""
+def segments_of(partition: Partition, columns: Columns) -> Iterator[tuple[int, Floats]]:
+    """The partition in segments (n, S), overlap included, each with its first sample's number."""
     start = partition.start - partition.overlap
     for index, values in enumerate(_recut(partition.chunks(columns), len(columns.names))):
-        yield start + index * STRETCH, values
+        yield start + index * SEGMENT, values
 
 
 def _sliced(signals: Any, rows: slice) -> Any:
@@ -122,8 +122,8 @@ def _recut(chunks: Iterable[Floats], signals: int) -> Iterator[Floats]:
     left = np.zeros((0, signals))
     for chunk in chunks:
         left = np.concatenate([left, chunk])
-        while len(left) >= STRETCH:
-            yield left[:STRETCH].copy()
-            left = left[STRETCH:]
+        while len(left) >= SEGMENT:
+            yield left[:SEGMENT].copy()
+            left = left[SEGMENT:]
     if len(left):
         yield left.copy()

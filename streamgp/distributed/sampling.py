@@ -1,4 +1,4 @@
-"""A bounded sample of a record's stretches, which can be gathered piece by piece."""
+"""A bounded sample of a record's segments, which can be gathered piece by piece."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -6,69 +6,69 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.online.segments import CAPACITY, QUIET, STRETCH, Stretch, spread_of
+from streamgp.online.segments import CAPACITY, QUIET, SEGMENT, Segment, spread_of
 
-SAMPLE_ROWS = (CAPACITY - 1) * STRETCH
+SAMPLE_ROWS = (CAPACITY - 1) * SEGMENT
 _EXTREME_SHARE = 1 / 3
-_NEIGHBOURS = 2  # stretches that draw one lot, so that a slow plant gets longer runs
+_NEIGHBOURS = 2  # segments that draw one lot, so that a slow plant gets longer runs
 
 
 @dataclass(eq=False)
 class Excerpt:
-    """Some of the stretches of `length` consecutive samples, with starts counted from the first."""
+    """Some of the segments of `length` consecutive samples, with starts counted from the first."""
 
     length: int = 0
-    stretches: list[Stretch] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
 
     @property
     def complete(self) -> bool:
-        return _rows(self.stretches) == self.length
+        return _rows(self.segments) == self.length
 
     def add(self, values: Floats, start: int, seed: Sequence[int]) -> None:
-        """Append the stretch that begins at sample `start` of the record that `seed` stands for."""
-        lot = np.random.default_rng([*seed, start // (_NEIGHBOURS * STRETCH)]).random()
+        """Append the segment that begins at sample `start` of the record that `seed` stands for."""
+        lot = np.random.default_rng([*seed, start // (_NEIGHBOURS * SEGMENT)]).random()
         breaks = [] if start else [self.length]
-        self.stretches.append(Stretch(self.length, values, breaks, lot, spread_of(values)))
+        self.segments.append(Segment(self.length, values, breaks, lot, spread_of(values)))
         self.length += len(values)
-        if _rows(self.stretches) > 4 * SAMPLE_ROWS:
-            self.stretches = _most_telling(self.stretches)
+        if _rows(self.segments) > 4 * SAMPLE_ROWS:
+            self.segments = _most_telling(self.segments)
 
     @classmethod
     def joined(cls, excerpts: Sequence["Excerpt"]) -> "Excerpt":
         """The excerpts one after the other, cut down to about SAMPLE_ROWS."""
-        length, stretches = 0, []
+        length, segments = 0, []
         for excerpt in excerpts:
-            stretches += [
+            segments += [
                 replace(each, start=length + each.start, breaks=[length + t for t in each.breaks])
-                for each in excerpt.stretches
+                for each in excerpt.segments
             ]
             length += excerpt.length
-        return cls(length, _most_telling(stretches))
+        return cls(length, _most_telling(segments))
 
 
-def _rows(stretches: Sequence[Stretch]) -> int:
-    return sum(len(each.values) for each in stretches)
+def _rows(segments: Sequence[Segment]) -> int:
+    return sum(len(each.values) for each in segments)
 
 
-def _most_telling(stretches: list[Stretch]) -> list[Stretch]:
-    """The stretches in which signals go highest and lowest, then others by lot, quiet ones last.
+def _most_telling(segments: list[Segment]) -> list[Segment]:
+    """The segments in which signals go highest and lowest, then others by lot, quiet ones last.
 
     The active set is chosen on the sample, so the sample has to hold the rare large swings.
     """
-    if _rows(stretches) <= SAMPLE_ROWS:
-        return stretches
-    lengths = np.array([len(each.values) for each in stretches])
-    spreads = np.array([each.spread for each in stretches])
+    if _rows(segments) <= SAMPLE_ROWS:
+        return segments
+    lengths = np.array([len(each.values) for each in segments])
+    spreads = np.array([each.spread for each in segments])
     quiet = (spreads <= QUIET * np.sort(spreads, axis=0)[-min(3, len(spreads))]).all(axis=1)
-    lots = np.array([each.lot for each in stretches]) + quiet
-    reaches = np.array([_reach(each.values) for each in stretches])
+    lots = np.array([each.lot for each in segments]) + quiet
+    reaches = np.array([_reach(each.values) for each in segments])
     ranks = np.argsort(-reaches, axis=0, kind="stable").argsort(axis=0)
-    ranks[reaches == reaches.min(axis=0)] = len(stretches)  # a constant signal has no extremes
+    ranks[reaches == reaches.min(axis=0)] = len(segments)  # a constant signal has no extremes
     extreme = np.lexsort((lots, ranks.min(axis=1)))
     lots[extreme[np.cumsum(lengths[extreme]) <= _EXTREME_SHARE * SAMPLE_ROWS]] = -1.0
     order = np.argsort(lots, kind="stable")
     chosen = order[np.cumsum(lengths[order]) <= SAMPLE_ROWS]
-    return [stretches[index] for index in np.sort(chosen)]
+    return [segments[index] for index in np.sort(chosen)]
 
 
 def _reach(values: Floats) -> Floats:

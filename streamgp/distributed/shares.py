@@ -12,10 +12,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
-from streamgp.distributed.partitions import Partition, stretches_of
+from streamgp.distributed.partitions import Partition, segments_of
 from streamgp.distributed.sampling import Excerpt
 from streamgp.models.lag_gp.learner import Learner
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Supervisor
@@ -64,7 +64,7 @@ class Share:
         return cls(grams, rows, skipped, Excerpt.joined([s.excerpt for s in shares]), last.end)
 
 
-def pinned_team(predictor: Predictor) -> Team:
+def pinned_team(predictor: Predictor) -> MultiOutputLearner:
     """Learners with the predictor's features, which have seen nothing and admit no window.
 
     The predictor stays their reference, so an outlier is judged alike wherever it is learned.
@@ -73,20 +73,20 @@ def pinned_team(predictor: Predictor) -> Team:
         replace(Learner.start(each.structure, each.active), pinned=True)
         for each in predictor.posteriors
     ]
-    return Team(learners, predictor, _NEVER_STALE)
+    return MultiOutputLearner(learners, predictor, _NEVER_STALE)
 
 
 def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
-    """The stretches of a partition that may be worth tuning on. `job` is the columns and a seed."""
+    """The segments of a partition that may be worth tuning on. `job` is the columns and a seed."""
     excerpt, (columns, seed) = Excerpt(), job
-    for start, values in stretches_of(partition, columns):
+    for start, values in segments_of(partition, columns):
         if start >= partition.start:
             excerpt.add(values, start, (seed, partition.record))
     return Excerpt.joined([excerpt])
 
 
 def learn_partition(template: Template, partition: Partition) -> Share:
-    """Pass a partition through a stream, which blanks outliers, and learn it stretch by stretch."""
+    """Pass a partition through a stream, which blanks outliers, and learn it segment by segment."""
     lead = np.full((template.lead, len(template.columns.names)), np.nan)
     batch, excerpt = (
         _Batch(pinned_team(template.predictor), template.tunes, template.screens),
@@ -96,7 +96,7 @@ def learn_partition(template: Template, partition: Partition) -> Share:
         cast(Supervisor, batch), lead, lead[:0], lead[:0], partition.start - partition.overlap
     )
     with single_threaded_blas():
-        for start, values in stretches_of(partition, template.columns):
+        for start, values in segments_of(partition, template.columns):
             batch.open(np.concatenate([stream.lead, values]), start, template.lead)
             stream.extend(values)
             stream.close_block()
@@ -110,14 +110,14 @@ def learn_partition(template: Template, partition: Partition) -> Share:
 @dataclass(eq=False)
 class _Batch:
     """Stands in for a stream's supervisor. With no decision to take between blocks, it collects
-    those of a whole stretch and learns them together, which is twice as fast."""
+    those of a whole segment and learns them together, which is twice as fast."""
 
-    team: Team
+    team: MultiOutputLearner
     tunes: bool
     screens: bool
 
     def open(self, record: Floats, start: int, lead: int) -> None:
-        """Begin with the stretch record[lead:], whose first sample is number `start`."""
+        """Begin with the segment record[lead:], whose first sample is number `start`."""
         self._record, self._start, self._lead = record, start, lead
         self._wanted = np.ones((len(self.team.learners), len(record) - lead), dtype=bool)
 
@@ -133,7 +133,7 @@ class _Batch:
                 wanted[rows] = complete_rows(record, learner.structure.reads)[self._lead :]
 
     def absorb(self) -> Floats:
-        """Learn the stretch, and return it without its outliers."""
+        """Learn the segment, and return it without its outliers."""
         for wanted, learner in zip(self._wanted, self.team.learners, strict=True):
             design, used = learner.encode(self._record, self._lead, self._start)
             used[-len(wanted) :] &= wanted

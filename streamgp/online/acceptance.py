@@ -3,9 +3,9 @@
 import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prediction import Predictor
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.runs import FreeRun
 from streamgp.selection.refit import Outcome, Task, refit
 
@@ -19,7 +19,7 @@ _FEWEST_ROWS = 128
 _ENOUGH_ROWS = 4096
 
 
-def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome, str]:
+def run(task: Task, recent: EstimationData | None, running: Predictor) -> tuple[Outcome, str]:
     """A refit, and its reason: "schedule", or with recent samples "surprise" or "new plant".
 
     The plant has changed if no one model explains old and recent data: refitted to both, it errs
@@ -38,7 +38,7 @@ def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome,
                 min(task.record_length, len(recent)),
                 effort._replace(expected_rows=1024),
             )
-            fresh = refit(Task(recent, task.options, task.leads, length, effort, True))
+            fresh = refit(Task(recent, task.options, task.warm_starts, length, effort, True))
             if (suspect & (errors > _CONFLICT * _noise(_predictor(fresh, running)))).any() and all(
                 fresh.learners
             ):
@@ -46,11 +46,17 @@ def run(task: Task, recent: Sample | None, running: Predictor) -> tuple[Outcome,
         return joint, "surprise"
 
 
-def standing(outcome: Outcome, new: Team, running: Team, has_all: bool, requested: bool) -> str:
+def standing(
+    outcome: Outcome,
+    new: MultiOutputLearner,
+    running: MultiOutputLearner,
+    has_all: bool,
+    requested: bool,
+) -> str:
     """Whether a refit's model is "better" than the running one, "close" to it or "worse".
 
     If it has learned from all the same data, it is taken unless it simulates them far worse.
-    Otherwise its held-out error has to match the running model's on stretches that one has seen.
+    Otherwise its held-out error has to match the running model's on segments that one has seen.
     """
     sample = outcome.sample.reaching(max(outcome.sample.reach, running.reference.memory))
     # On few rows, a requested refit's caution would look like a setback.
@@ -78,7 +84,7 @@ def _geometric_mean(values: Floats) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def _free_run_errors(team: Team, sample: Sample) -> Floats:
+def _free_run_errors(team: MultiOutputLearner, sample: EstimationData) -> Floats:
     means = [each.mean for each in team.reference.posteriors]
     return FreeRun(sample, means).rms / sample.scaling[1, : len(means)]
 
@@ -93,7 +99,7 @@ def _noise(predictor: Predictor) -> Floats:
     return np.array([p.residual_noise * p.structure.scale**2 for p in predictor.posteriors])
 
 
-def _one_step_variance(predictor: Predictor, sample: Sample) -> Floats:
+def _one_step_variance(predictor: Predictor, sample: EstimationData) -> Floats:
     """Without the largest errors: a sharp edge causes a few, but a new plant causes many."""
     mean = predictor.run(predictor.at_rest(sample.record, predictor.memory), sample.record)[0]
     variances = []

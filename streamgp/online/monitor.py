@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats
 from streamgp.models.lag_gp import bands
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 
 _ALARM_RATIO = 1.8  # of mean square error to predictive variance
 _ALARM_SAMPLES = 768
@@ -23,14 +23,16 @@ class Monitor:
     tolerance: float = 1.0  # raised by each false alarm
 
     @classmethod
-    def of(cls, team: Team, tolerance: float = 1.0) -> "Monitor":
+    def of(cls, team: MultiOutputLearner, tolerance: float = 1.0) -> "Monitor":
         return cls(2 * np.log(team.reference.noise_std), 0, tolerance)
 
     @property
     def alarmed(self) -> bool:
         return self.streak >= _ALARM_SAMPLES
 
-    def observe(self, team: Team, errors: Floats, complete: Flags, filled: Floats) -> None:
+    def observe(
+        self, team: MultiOutputLearner, errors: Floats, complete: Flags, filled: Floats
+    ) -> None:
         """Judge one block by its innovations (n, q) and by which of its rows were complete."""
         predictor, count, measured = team.reference, len(errors), ~np.isnan(errors)
         if not measured.any():
@@ -54,7 +56,7 @@ class Monitor:
         self.streak = self.streak + count if surprising else 0
         self.tolerance **= 0.5 ** (count / _TOLERANCE_HALF_LIFE)
 
-    def state_noise(self, team: Team) -> None:
+    def state_noise(self, team: MultiOutputLearner) -> None:
         """Let the bands use the recent error level when it is far from the overall one."""
         for level, learner, posterior in zip(
             np.exp(self.levels).tolist(), team.learners, team.reference.posteriors, strict=True

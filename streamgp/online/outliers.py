@@ -8,7 +8,7 @@ from streamgp.compiled import Flags, Floats, Ints
 from streamgp.models.lag_gp import bands
 from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.models.lag_gp.step import WILD, WILD_SHARE
-from streamgp.selection.data import Sample, has_moved
+from streamgp.selection.data import EstimationData, has_moved
 from streamgp.signals.taps import complete_rows
 
 MOST_OUTLIERS = 6  # in one block; more than that is the plant, not the sensor
@@ -122,7 +122,7 @@ def _blank_frozen(predictor: Predictor, record: Floats, errors: Floats) -> bool:
     return found
 
 
-def end_of_start_up(predictor: Predictor, sample: Sample) -> int | None:
+def end_of_start_up(predictor: Predictor, sample: EstimationData) -> int | None:
     """The sample after an opening part that the model explains far worse than all the rest.
 
     The first samples met a model too young to tell an outlier or a change of plant.

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.options import Options
-from streamgp.selection.lag_gp.multistart import Lead
+from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Effort
 
 _FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
@@ -50,14 +50,16 @@ class Schedule:
         allowance = max(_FULL_SEARCH - self.work, _UPKEEP)
         return Effort(allowance, now - self.origin, allowance > 0.3 * _FULL_SEARCH, True, False)
 
-    def routine(self, now: int, options: Options, leads: list[list[Lead]], has_all: bool) -> Effort:
+    def routine(
+        self, now: int, options: Options, warm_starts: list[list[WarmStart]], has_all: bool
+    ) -> Effort:
         """The work grows with the data, for as long as a new model can learn from all of them."""
         count, unsettled, self.unsettled = now - self.origin, self.unsettled, False
         allowance = (
             _WORK_RATE * np.sqrt(min(count, 32768)) if has_all or count <= 4 * _YOUNG else _UPKEEP
         )
         expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
-        stuck = any(not lines or lines[0].hopes.max() < 0.01 for lines in leads)
+        stuck = any(not lines or lines[0].expected_gains.max() < 0.01 for lines in warm_starts)
         return Effort(
             allowance,
             expected,

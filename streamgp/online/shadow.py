@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.models.lag_gp.multi_output import Team
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.online.schedule import Schedule
-from streamgp.online.segments import KeptStretches
-from streamgp.selection.lag_gp.multistart import Lead
+from streamgp.online.segments import RetainedSegments
+from streamgp.selection.lag_gp.multistart import WarmStart
 
 _ROUND = 2048  # scored samples between verdicts
 _ROUNDS = 8
@@ -20,14 +20,14 @@ _SURE = 2.0  # standard errors
 
 
 @dataclass(eq=False)
-class Trial:
+class ShadowEvaluation:
     """A refitted model that learns beside the running one, and the errors of both."""
 
-    challenger: Team
+    challenger: MultiOutputLearner
     squares: list[Floats]  # for each block (2, 2, q): model, one step or free run, output
     samples: int = 0
 
-    def score(self, running: Team, history: Floats, block: Floats) -> bool | None:
+    def score(self, running: MultiOutputLearner, history: Floats, block: Floats) -> bool | None:
         """Score a block that neither has seen. True once the challenger has won, False if lost."""
         teams = running, self.challenger
         self.squares.append(np.array([_squares(team.reference, history, block) for team in teams]))
@@ -48,14 +48,14 @@ class Trial:
 class FormerPlant:
     """All that was known before the plant seemed to change, kept for a while in case it returns."""
 
-    team: Team
-    kept: KeptStretches
-    leads: list[list[Lead]]
+    team: MultiOutputLearner
+    kept: RetainedSegments
+    warm_starts: list[list[WarmStart]]
     schedule: Schedule
     samples: int = 0
     matched: int = 0  # the latest samples, on which it did as well as the running model
 
-    def score(self, running: Team, history: Floats, block: Floats) -> bool | None:
+    def score(self, running: MultiOutputLearner, history: Floats, block: Floats) -> bool | None:
         """Score a block. True if the former plant is back, False once it is given up."""
         old, new = (_squares(team.reference, history, block)[0] for team in (self.team, running))
         self.samples += len(block)

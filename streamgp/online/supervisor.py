@@ -8,18 +8,18 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.models.lag_gp.learner import Learner
-from streamgp.models.lag_gp.multi_output import Team
-from streamgp.models.lag_gp.prior import Structure
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.online import acceptance
 from streamgp.online.monitor import Monitor
 from streamgp.online.outliers import end_of_start_up
 from streamgp.online.schedule import Schedule, presence_of
-from streamgp.online.segments import QUIET, KeptStretches, spread_of
-from streamgp.online.shadow import FormerPlant, Trial
+from streamgp.online.segments import QUIET, RetainedSegments, spread_of
+from streamgp.online.shadow import FormerPlant, ShadowEvaluation
 from streamgp.options import Options
 from streamgp.selection.data import has_moved
 from streamgp.selection.lag_gp import isotropic
-from streamgp.selection.lag_gp.multistart import Lead
+from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Choice, Effort, Outcome, Task, refit
 from streamgp.signals.taps import CONSTANT, tap_array
 
@@ -44,13 +44,13 @@ class Supervisor:
     """The running model, its rivals if there are any, and the data for refits."""
 
     options: Options
-    team: Team
-    kept: KeptStretches
+    team: MultiOutputLearner
+    kept: RetainedSegments
     monitor: Monitor
-    leads: list[list[Lead]]
+    warm_starts: list[list[WarmStart]]
     schedule: Schedule = field(default_factory=Schedule)
     history: list[Refit] = field(default_factory=list)
-    trial: Trial | None = None
+    trial: ShadowEvaluation | None = None
     former: FormerPlant | None = None
     frozen: bool = False
 
@@ -69,10 +69,14 @@ class Supervisor:
             isotropic.window_of(kernel, 1, outputs, signals)  # refuses a window with nothing in it
         if kernel is not None and kernel.theta is not None:
             sizes = outputs, signals, options.budget
-            team = Team.of([isotropic.stated_learner(kernel, o, *sizes) for o in range(outputs)])
+            team = MultiOutputLearner.of(
+                [isotropic.stated_learner(kernel, o, *sizes) for o in range(outputs)]
+            )
         else:
-            team = Team.of([_persistence(output, signals) for output in range(outputs)])
-        kept = KeptStretches.start(options.seed, options.forgetting)
+            team = MultiOutputLearner.of(
+                [_persistence(output, signals) for output in range(outputs)]
+            )
+        kept = RetainedSegments.start(options.seed, options.forgetting)
         return cls(options, team, kept, Monitor.of(team), [[] for _ in range(outputs)])
 
     @property
@@ -100,7 +104,7 @@ class Supervisor:
         if spread.any() or not (record == record[0]).all():  # signals at rest teach nothing new
             idle = long and bool((spread <= QUIET * self.kept.spread).all())
             self._learn(record, filled, errors, time, idle)
-        if long and (end := self.kept.end_of_silence(block, spread, len(self.leads))):
+        if long and (end := self.kept.end_of_silence(block, spread, len(self.warm_starts))):
             self._restart(max(end, time - len(block)), now)
         self.schedule.notice(block, now)
         self.kept.add(block, time, new_record, self.team.origins)
@@ -119,7 +123,7 @@ class Supervisor:
         self.schedule.presence = [*(self.schedule.presence or [1.0] * signals), *[0.0] * count]
 
     def refit_on_request(self, now: int) -> None:
-        if self.tunes and self.kept.stretches:
+        if self.tunes and self.kept.segments:
             self._job = None
             self._drop_start_up()
             self._conclude(refit(self._task(self.schedule.requested(now))), "request", now)
@@ -153,7 +157,7 @@ class Supervisor:
         if back:
             self.kept.retire(now - former.matched // 2)  # the first block may hold the upset's end
             self.kept.put_after(former.kept)
-            self.leads, self.schedule, self._job = former.leads, former.schedule, None
+            self.warm_starts, self.schedule, self._job = former.warm_starts, former.schedule, None
             self.schedule.due = now
             self._run(former.team)
 
@@ -169,8 +173,8 @@ class Supervisor:
         if self.frozen or (not monitor.alarmed and (undecided or now < self.schedule.due)):
             return
         self._drop_start_up()
-        effort = self.schedule.routine(now, self.options, self.leads, self.kept.complete)
-        recent = self.kept.sample(len(self.leads), now - _RECENT) if monitor.alarmed else None
+        effort = self.schedule.routine(now, self.options, self.warm_starts, self.kept.complete)
+        recent = self.kept.sample(len(self.warm_starts), now - _RECENT) if monitor.alarmed else None
         arguments = self._task(effort), recent, self.team.reference
         if self.options.background and now > _SHORT_BLOCK:
             pool = ThreadPoolExecutor(1, "streamgp-refit")
@@ -182,14 +186,16 @@ class Supervisor:
     def _drop_start_up(self) -> None:
         young = self.kept.complete and _RECENT <= len(self.kept) <= 9 * _RECENT
         if young and (
-            end := end_of_start_up(self.team.reference, self.kept.sample(len(self.leads)))
+            end := end_of_start_up(self.team.reference, self.kept.sample(len(self.warm_starts)))
         ):
             self.kept.retire(end)
 
     def _task(self, effort: Effort) -> Task:
         kept = self.kept
-        sample = kept.sample(len(self.leads))
-        return Task(sample, self.options, self.leads, kept.record_length, effort, kept.complete)
+        sample = kept.sample(len(self.warm_starts))
+        return Task(
+            sample, self.options, self.warm_starts, kept.record_length, effort, kept.complete
+        )
 
     def _conclude(self, outcome: Outcome, reason: str, now: int) -> None:
         """Adopt the refit's model, put it on trial or drop it, and set the next refit."""
@@ -199,11 +205,14 @@ class Supervisor:
         if reason == "new plant":
             since = int(outcome.sample.times[0])
             before = self.kept.until(since - _RECENT)
-            self.former = FormerPlant(self.team, before, self.leads, self.schedule)
+            self.former = FormerPlant(self.team, before, self.warm_starts, self.schedule)
             self._restart(since, now)
         elif reason == "surprise":
             self.monitor.dismiss()
-        self.leads, self.schedule.work = outcome.leads, self.schedule.work + outcome.work
+        self.warm_starts, self.schedule.work = (
+            outcome.warm_starts,
+            self.schedule.work + outcome.work,
+        )
         self.schedule.presence = presence_of(outcome.sample.record[-_RECENT:])
         if reason != "request" and now >= self.schedule.due:
             self.schedule.advance(now, self.options)
@@ -212,7 +221,7 @@ class Supervisor:
             return
 
         pairs = zip(outcome.learners, self.team.learners, strict=True)
-        challenger = Team.of([new or old.copy() for new, old in pairs])
+        challenger = MultiOutputLearner.of([new or old.copy() for new, old in pairs])
         for block in backlog:
             challenger.learn(*block, self.options.forgetting)
         if reason == "new plant":
@@ -230,9 +239,9 @@ class Supervisor:
                 self.monitor.state_noise(challenger)
         elif standing == "close" and not self.frozen:
             self._end_trial()
-            entry.outcome, self.trial = "on trial", Trial(challenger, [])
+            entry.outcome, self.trial = "on trial", ShadowEvaluation(challenger, [])
 
-    def _run(self, team: Team) -> None:
+    def _run(self, team: MultiOutputLearner) -> None:
         self._end_trial()
         self.team, self.monitor = team, Monitor.of(team, self.monitor.tolerance)
 
@@ -246,7 +255,7 @@ class Supervisor:
         """What came before a sample says nothing about the plant any more."""
         self.kept.retire(since)
         self.schedule = Schedule(since, now, refining=self.schedule.refining)
-        self.leads, self._job = [[] for _ in self.leads], None
+        self.warm_starts, self._job = [[] for _ in self.warm_starts], None
         self.monitor = replace(self.monitor, streak=0, tolerance=1.0)
 
 
@@ -255,4 +264,4 @@ def _persistence(output: int, signals: int) -> Learner:
     scaling, nothing = np.array([np.zeros(signals), np.ones(signals)]), tap_array([])
     taps = tap_array([(output, 0, 1)]), tap_array([CONSTANT]), nothing
     priors = np.array([1e-12]), np.ones(1)
-    return Learner.start(Structure(scaling, *taps, np.zeros((0, 0)), *priors, 1.0, 1.0, 0))
+    return Learner.start(OutputPrior(scaling, *taps, np.zeros((0, 0)), *priors, 1.0, 1.0, 0))

@@ -1,4 +1,4 @@
-"""The kept stretches as one array, as the search reads them."""
+"""The kept segments as one array, as the search reads them."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,11 +13,11 @@ _PIECE = 1024
 
 
 @dataclass(eq=False)
-class Sample:
-    """Stretches of record joined by rows of NaN."""
+class EstimationData:
+    """Segments of record joined by rows of NaN."""
 
     record: Floats  # (n, S)
-    age: Ints  # (n,): samples since the stretch began; -1 on the joints
+    age: Ints  # (n,): samples since the segment began; -1 on the joints
     times: Ints  # (n,): each row's sample number in the stream
     scaling: Floats  # (2, S)
     outputs: int
@@ -65,10 +65,10 @@ class Sample:
             self._columns.update(zip(missing, columns, strict=True))
         return np.array([self._columns[tap] for tap in taps]).reshape(len(taps), len(self))
 
-    def reaching(self, reach: int) -> "Sample":
+    def reaching(self, reach: int) -> "EstimationData":
         return self if reach == self.reach else replace(self, reach=reach)
 
-    def most_telling(self, count: int) -> "Sample":
+    def most_telling(self, count: int) -> "EstimationData":
         """About `count` rows: pieces with the widest swings, and pieces spread over the rest."""
         if len(self) <= 1.15 * count:
             return self
@@ -86,13 +86,13 @@ class Sample:
             chosen = np.union1d(chosen, rest[spaced])
         return self.rows(np.concatenate([pieces[index] for index in np.sort(chosen)]))
 
-    def part(self, start: int, stop: int) -> "Sample":
+    def part(self, start: int, stop: int) -> "EstimationData":
         return self.rows(np.arange(max(start, 0), stop))
 
-    def without(self, start: int, stop: int) -> "Sample":
+    def without(self, start: int, stop: int) -> "EstimationData":
         return self.rows(np.r_[:start, stop : len(self)])
 
-    def rows(self, chosen: Ints) -> "Sample":
+    def rows(self, chosen: Ints) -> "EstimationData":
         """The given rows, in order. Where rows are skipped, the first one left becomes a joint."""
         joint = (self.age[chosen] < 0) | (np.diff(chosen, prepend=chosen[:1] - 1) > 1)
         record = np.where(joint[:, None], np.nan, self.record[chosen])

@@ -1,4 +1,4 @@
-"""One refit: search every output's structure on the kept stretches, and choose."""
+"""One refit: search every output's structure on the kept segments, and choose."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -7,13 +7,13 @@ import numpy as np
 
 from streamgp.models.lag_gp.learner import Learner
 from streamgp.options import Options
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp import isotropic, steering
 from streamgp.selection.lag_gp.choice import Finalist, best_of, best_team
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
-from streamgp.selection.lag_gp.local_search import Climb
+from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.moves import Context
-from streamgp.selection.lag_gp.multistart import Lead, leads_of
+from streamgp.selection.lag_gp.multistart import WarmStart, warm_starts_of
 from streamgp.selection.lag_gp.polish import polish
 from streamgp.selection.lag_gp.rating import as_fitted
 from streamgp.selection.lag_gp.search import first_context, search
@@ -36,7 +36,7 @@ class Choice:
     features: int
     averaged: int  # how many candidates were averaged; the rest describes the first
     J: dict[int, float]  # the lowest negative log marginal likelihood found for each p
-    validation_rmse: float | None  # free run on held-out stretches, in the output's units
+    validation_rmse: float | None  # free run on held-out segments, in the output's units
 
 
 class Effort(NamedTuple):
@@ -50,9 +50,9 @@ class Effort(NamedTuple):
 class Task(NamedTuple):
     """What a refit is given."""
 
-    sample: Sample
+    sample: EstimationData
     options: Options
-    leads: list[list[Lead]]  # for each output
+    warm_starts: list[list[WarmStart]]  # for each output
     record_length: int
     effort: Effort
     has_all: bool  # whether the sample holds everything that the running model has learned
@@ -62,9 +62,9 @@ class Outcome(NamedTuple):
     """What a refit returns. None stands for an output that gets no new model."""
 
     learners: list[Learner | None]
-    leads: list[list[Lead]]
+    warm_starts: list[list[WarmStart]]
     choices: list[Choice | None]
-    sample: Sample
+    sample: EstimationData
     work: float
 
 
@@ -72,16 +72,16 @@ class _Search(NamedTuple):
     """One output's lines of search: those that read no other output, and those that do."""
 
     fitter: Fitter
-    own: list[Climb]
-    coupled: list[Climb]
+    own: list[LocalSearch]
+    coupled: list[LocalSearch]
 
     @property
-    def best(self) -> Climb | None:
+    def best(self) -> LocalSearch | None:
         return min(self.own + self.coupled, key=lambda line: line.cost, default=None)
 
     @property
     def gain(self) -> float:
-        """How far the best line has got beyond the best of the earlier leads."""
+        """How far the best line has got beyond the best of the earlier warm_starts."""
         resumed = [line.resumed_at for line in self.own + self.coupled]
         return min(resumed) - self.best.cost if self.best else 0.0
 
@@ -104,7 +104,7 @@ def refit(task: Task) -> Outcome:
         found = [
             _description(each.best.fit, each.fitter) if each.best else None for each in searches
         ]
-        return Outcome([None] * sample.outputs, task.leads, found, sample, work)
+        return Outcome([None] * sample.outputs, task.warm_starts, found, sample, work)
 
     # Whoever lowers the budget wants a small model, which an average is not.
     alone, averaging = [], refining and task.options.budget >= Options.budget
@@ -118,28 +118,30 @@ def refit(task: Task) -> Outcome:
     choices = [
         _choice(m, each.fitter) if m else None for m, each in zip(team, searches, strict=True)
     ]
-    leads = [leads_of(each.own) + leads_of(each.coupled) for each in searches]
-    return Outcome(learners, leads, choices, sample, work)
+    warm_starts = [warm_starts_of(each.own) + warm_starts_of(each.coupled) for each in searches]
+    return Outcome(learners, warm_starts, choices, sample, work)
 
 
 def _reach(task: Task) -> int:
-    """How far back designs may look. Every stretch loses that many rows to the search."""
+    """How far back designs may look. Every segment loses that many rows to the search."""
     options, length = task.options, task.record_length
     stated = max(options.input_lags or 0, options.output_lags or 0)
     late = options.dead_time + 16 if options.dead_time else 0
-    earlier = max((lead.design.memory for leads in task.leads for lead in leads), default=0)
+    earlier = max(
+        (lead.design.memory for warm_starts in task.warm_starts for lead in warm_starts), default=0
+    )
     near = int(np.clip(max(length // 10, min(length // 5, 8)), 1, _NEAR))
     return max(near, min(max(stated, late, earlier), length // 2))
 
 
-def _fitter(task: Task, sample: Sample, output: int) -> Fitter:
+def _fitter(task: Task, sample: EstimationData, output: int) -> Fitter:
     floor = ((task.options.noise_std or 0.0) * sample.scaling[1, output]) ** 2
     share = float(np.clip(len(sample) / max(task.effort.expected_rows, 1), 0.25, 1.0))
     limits = steering.saturation(task.sample, output)
     return Fitter(sample, task.options.budget, floor, share, limits)
 
 
-def _is_unstable(task: Task, part: Sample, first_lags: list[int]) -> bool:
+def _is_unstable(task: Task, part: EstimationData, first_lags: list[int]) -> bool:
     """Whether a model that predicts well one step ahead runs away along the data.
 
     Then a controller holds the plant, and only a model of the controller could pass a free run.
@@ -154,16 +156,16 @@ def _is_unstable(task: Task, part: Sample, first_lags: list[int]) -> bool:
     return False
 
 
-def _search(task: Task, part: Sample, output: int, first_lags: list[int]) -> _Search:
-    fitter, leads, effort = _fitter(task, part, output), task.leads[output], task.effort
+def _search(task: Task, part: EstimationData, output: int, first_lags: list[int]) -> _Search:
+    fitter, warm_starts, effort = _fitter(task, part, output), task.warm_starts[output], task.effort
     space = Space.of(task.sample, output, task.options, first_lags, effort.live)
-    context = first_context(fitter, space, leads)
+    context = first_context(fitter, space, warm_starts)
     others = set(range(part.outputs)) - {output}
     alone = replace(context, space=context.space.alone())
     contexts = [alone] if alone.space == context.space else [alone, context]
     lines = []
     for coupled, each in enumerate(contexts):
-        earlier = [lead for lead in leads if bool(lead.design.signals & others) == coupled]
+        earlier = [lead for lead in warm_starts if bool(lead.design.signals & others) == coupled]
         lines += search(
             each, earlier, effort.allowance / len(contexts), effort.fresh, effort.refining
         )
@@ -196,4 +198,4 @@ def _refit_isotropic(task: Task) -> Outcome:
         member = Finalist.of(fit, as_fitted(fitter, fit), sample) if fit else None
         learners.append(member.learner() if member else None)
         choices.append(_choice(member, fitter) if member else None)
-    return Outcome(learners, task.leads, choices, sample, 0.0)
+    return Outcome(learners, task.warm_starts, choices, sample, 0.0)

@@ -9,7 +9,7 @@ from streamgp.linalg.cholesky import factorise, whiten
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.posterior import Posterior
-from streamgp.models.lag_gp.prior import Structure
+from streamgp.models.lag_gp.prior import OutputPrior
 
 _HYSTERESIS = 4.0  # a newcomer must carry this many times the energy of the window it displaces
 _MOST_SWAPS = 4  # a block
@@ -23,7 +23,7 @@ class Learner:
     matrix, leads back to the prior, and the matrices of two learners can be added.
     """
 
-    structure: Structure
+    structure: OutputPrior
     active: ActiveSet
     gram: Floats  # (1 + D, 1 + D), upper triangle
     rows: float = 0.0  # how many rows it holds, after forgetting
@@ -32,7 +32,7 @@ class Learner:
     pinned: bool = False  # whether the active set stays as it is
 
     @classmethod
-    def start(cls, structure: Structure, active: ActiveSet | None = None) -> "Learner":
+    def start(cls, structure: OutputPrior, active: ActiveSet | None = None) -> "Learner":
         """A learner that has seen nothing, with a copy of the given windows or with none."""
         active = active or ActiveSet.empty(len(structure.projection), 0)
         size = 1 + len(structure.linear) + active.size * structure.depth

@@ -12,7 +12,7 @@ _LONGEST_STALE = 32768  # samples
 
 
 @dataclass(eq=False)
-class Team:
+class MultiOutputLearner:
     """Learners, and `reference`: their posteriors as they stood at some earlier block boundary.
 
     Factorising costs as much as learning thousands of rows, so the reference is renewed only
@@ -24,7 +24,7 @@ class Team:
     stale: int = 0  # samples learned since the reference was made
 
     @classmethod
-    def of(cls, learners: list[Learner]) -> "Team":
+    def of(cls, learners: list[Learner]) -> "MultiOutputLearner":
         return cls(learners, Predictor([learner.posterior() for learner in learners]))
 
     @property

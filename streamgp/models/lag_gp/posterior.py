@@ -9,7 +9,7 @@ from streamgp.compiled import Floats, kernel
 from streamgp.linalg.cholesky import solve
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.mean import MeanFunction
-from streamgp.models.lag_gp.prior import Structure
+from streamgp.models.lag_gp.prior import OutputPrior
 
 _PRIOR_ROWS = 2.0  # the prior noise level counts as this many rows
 
@@ -24,7 +24,7 @@ def noise_variance(prior: float, least: float, stated: float, misfit: float, row
 class Posterior:
     """w ~ N(R⁻¹ rotated, noise · (RᵀR)⁻¹), with RᵀR = XᵀX + diag(ridge)."""
 
-    structure: Structure
+    structure: OutputPrior
     active: ActiveSet
     factor: Floats  # R (D, D)
     rotated: Floats  # (D,): R⁻ᵀ Xᵀ y
@@ -61,7 +61,7 @@ class Posterior:
         return float(0.5 * self.misfit / self.noise + occam + self.rows * spread)
 
 
-def mean_function(structure: Structure, active: ActiveSet, weights: Floats) -> MeanFunction:
+def mean_function(structure: OutputPrior, active: ActiveSet, weights: Floats) -> MeanFunction:
     """The mean that the given weights make."""
     count, output, scale = len(structure.linear), structure.output, structure.scale
     # A differenced target adds the last output to the prediction.

@@ -13,7 +13,7 @@ from streamgp.signals.taps import complete_rows, samples_read, tap_values
 
 
 @dataclass(frozen=True, eq=False)
-class Structure:
+class OutputPrior:
     """The prior of one output, in standardised units.
 
         z(t)      = projection · window taps(t)

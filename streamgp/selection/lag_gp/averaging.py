@@ -11,7 +11,7 @@ import numpy as np
 from streamgp.models.lag_gp.learner import Learner
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.posterior import mean_function
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.validation import learn_parts
 
 
@@ -20,7 +20,7 @@ def average(means: list[MeanFunction]) -> MeanFunction:
     return replace(leader, base=tuple(others))
 
 
-def averaged_learner(learners: list[Learner], sample: Sample) -> Learner:
+def averaged_learner(learners: list[Learner], sample: EstimationData) -> Learner:
     """A learner whose mean is the average. Only the first one's weights go on learning."""
     if len(learners) == 1:
         return learners[0]

@@ -1,4 +1,4 @@
-"""Choose among the ends of the search by how they simulate stretches they were not fitted to."""
+"""Choose among the ends of the search by how they simulate segments they were not fitted to."""
 
 from dataclasses import dataclass, replace
 
@@ -7,10 +7,10 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.models.lag_gp.learner import Learner
 from streamgp.models.lag_gp.mean import MeanFunction
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.averaging import average, averaged_learner
 from streamgp.selection.lag_gp.fitting import Fit
-from streamgp.selection.lag_gp.local_search import Climb
+from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.rating import Rating
 from streamgp.selection.lag_gp.validation import Folds, cross_validate
 
@@ -37,7 +37,7 @@ class Finalist:
     squares: Floats  # mean square errors of a free run, on each part of the sample
 
     @classmethod
-    def of(cls, fit: Fit, rating: Rating, sample: Sample) -> "Finalist":
+    def of(cls, fit: Fit, rating: Rating, sample: EstimationData) -> "Finalist":
         folds, squares = Folds(fit, sample, rating.trusts), np.array([rating.free_run**2])
         if fit.rows >= _FEWEST_ROWS_TO_VALIDATE:
             squares = cross_validate(sample, [folds.held_out])[:, 0]
@@ -47,7 +47,7 @@ class Finalist:
         return cls([folds], rating.one_step, charge, squares)
 
     @classmethod
-    def averaging(cls, finalists: list["Finalist"], sample: Sample) -> "Finalist":
+    def averaging(cls, finalists: list["Finalist"], sample: EstimationData) -> "Finalist":
         members = [each.members[0] for each in finalists]
         one_step, charge = np.mean([(each.one_step, each.charge) for each in finalists], axis=0)
         unscored = cls(members, one_step, charge, np.ones(1))
@@ -101,14 +101,14 @@ def _runs_away(mean: MeanFunction) -> bool:
     return bool(np.abs(np.roots(polynomial)).max(initial=0.0) > 1.001)
 
 
-def _promise(line: Climb) -> float:
+def _promise(line: LocalSearch) -> float:
     """A line's score on its own data, which validation will hardly beat."""
     rating = line.rating
     return _score(line.fit, rating.one_step, rating.free_run) + _charge(line.fit, rating)
 
 
 def best_of(
-    lines: list[Climb], sample: Sample, averaging: bool, bar: float = np.inf
+    lines: list[LocalSearch], sample: EstimationData, averaging: bool, bar: float = np.inf
 ) -> Finalist | None:
     """The best by validation, or the average of those that it cannot tell apart.
 
@@ -135,7 +135,7 @@ def best_of(
     return linear if linear and linear.score <= best.score + linear.doubt(best) else best
 
 
-def _blend(finalists: list[Finalist], luck: float, sample: Sample) -> Finalist | None:
+def _blend(finalists: list[Finalist], luck: float, sample: EstimationData) -> Finalist | None:
     """The average of the best and of the different ones that are close to it, if that pays."""
     best, close = finalists[0], finalists[:1]
     for each in finalists[1:]:
@@ -150,7 +150,10 @@ def _blend(finalists: list[Finalist], luck: float, sample: Sample) -> Finalist |
 
 
 def best_team(
-    alone: list[Finalist | None], coupled: list[list[Climb]], sample: Sample, averaging: bool
+    alone: list[Finalist | None],
+    coupled: list[list[LocalSearch]],
+    sample: EstimationData,
+    averaging: bool,
 ) -> list[Finalist | None]:
     """Let outputs read each other where the joint free run gains by it."""
     team = [member for member in alone if member is not None]

@@ -1,4 +1,4 @@
-"""Fit one design to a sample of kept stretches, and count the work that it takes."""
+"""Fit one design to a sample of kept segments, and count the work that it takes."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,11 +9,11 @@ from streamgp.compiled import Flags, Floats
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.models.lag_gp.active import SMALLEST_THRESHOLD, ActiveSet
 from streamgp.models.lag_gp.posterior import Posterior
-from streamgp.models.lag_gp.prior import Structure
-from streamgp.selection.data import Sample
+from streamgp.models.lag_gp.prior import OutputPrior
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp import evidence, work
 from streamgp.selection.lag_gp.evidence import Evidence, Prior
-from streamgp.selection.lag_gp.structure import NONLINEAR, Design, group_of
+from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure, group_of
 from streamgp.signals.taps import tap_array
 
 MOST_WINDOWS = 200
@@ -28,8 +28,8 @@ _FEWEST_ROWS_TO_TUNE = 10
 class Fit:
     """A design with tuned hyperparameters, and what was computed on the way."""
 
-    design: Design
-    structure: Structure
+    design: ModelStructure
+    structure: OutputPrior
     active: ActiveSet
     points: Floats  # (n, r)
     matrix: ShiftedMatrix
@@ -71,7 +71,7 @@ class Fit:
 class Fitter:
     """Fits designs of one output to a sample, and adds up the work."""
 
-    sample: Sample
+    sample: EstimationData
     budget: int
     noise_floor: float = 0.0  # standardised variance
     share: float = 1.0  # the sample's part of the rows that the model will learn from
@@ -83,7 +83,7 @@ class Fitter:
         """How many scored rows hold a measurement of an output."""
         return int(np.count_nonzero(self.sample.scored & ~np.isnan(self.sample.record[:, output])))
 
-    def fit(self, design: Design, rounds: int = 1) -> Fit | None:
+    def fit(self, design: ModelStructure, rounds: int = 1) -> Fit | None:
         """Tune noise and amplitudes; None if the design does not suit the sample or budget."""
         sample, room = self.sample, (self.budget - len(design.linear)) // design.depth
         if len(sample) <= max(sample.reach, design.memory) or room < (3 if design.window else 0):
@@ -136,16 +136,16 @@ class Fitter:
         )
         return Fit(design, tuned, active, points, matrix, used, gram, found)
 
-    def _outline(self, design: Design) -> Structure:
+    def _outline(self, design: ModelStructure) -> OutputPrior:
         """The design's taps, with placeholders for everything that is tuned."""
         taps = tap_array([design.target]), tap_array(design.linear), tap_array(design.window)
         priors = np.ones(len(design.linear)), np.ones(design.depth)
-        return Structure(
+        return OutputPrior(
             self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0, 0.0, self.limits
         )
 
     def _cover(
-        self, design: Design, points: Floats, used: Flags, room: int
+        self, design: ModelStructure, points: Floats, used: Flags, room: int
     ) -> tuple[ActiveSet, float]:
         """Choose the active set among evenly spaced and outlying points; and its threshold."""
         rows = np.flatnonzero(used)
@@ -162,12 +162,12 @@ class Fitter:
         return active, max(left, wanted)
 
 
-def _first_prior(design: Design) -> tuple[float, float]:
+def _first_prior(design: ModelStructure) -> tuple[float, float]:
     """The nonlinearity starts out able to explain all that is left, and more."""
     return 30.0 * design.noise or 1.0, 0.1
 
 
-def _prior(design: Design, windows: int) -> tuple[list[str], Prior]:
+def _prior(design: ModelStructure, windows: int) -> tuple[list[str], Prior]:
     firsts: dict[str, tuple[int, int]] = {}
     places: list[tuple[int, int]] = []
     for tap in design.linear:

@@ -7,10 +7,10 @@ import numpy as np
 from streamgp.kernels.gaussian import lag_weights
 from streamgp.models.lag_gp.active import SMALLEST_THRESHOLD
 from streamgp.models.lag_gp.learner import Learner
-from streamgp.models.lag_gp.prior import Structure
+from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.options import Isotropic
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
-from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.lag_gp.structure import ModelStructure
 from streamgp.signals.taps import Tap, tap_array
 
 
@@ -30,7 +30,7 @@ def stated_learner(
     assert kernel.p is not None and kernel.theta is not None
     squared_length, amplitude, decay, noise = kernel.theta
     window, depth = window_of(kernel, kernel.p, outputs, signals), kernel.memory - kernel.p + 1
-    structure = Structure(
+    structure = OutputPrior(
         scaling=np.array([np.zeros(signals), np.ones(signals)]),
         target=tap_array([(output, 0, 0)]),
         linear=tap_array([]),
@@ -50,7 +50,7 @@ def best_fit(fitter: Fitter, kernel: Isotropic, output: int) -> Fit | None:
     sample, fits = fitter.sample, []
     for p in [kernel.p] if kernel.p else range(1, min(3, kernel.memory) + 1):
         window = window_of(kernel, p, sample.outputs, sample.record.shape[1])
-        outline = Design(
+        outline = ModelStructure(
             (output, 0, 0),
             (),
             window,

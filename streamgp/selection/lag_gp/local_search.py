@@ -17,7 +17,7 @@ from streamgp.selection.lag_gp.moves import (
     longer_window,
 )
 from streamgp.selection.lag_gp.rating import Rating, one_step_cost
-from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.lag_gp.structure import ModelStructure
 
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
 _HOPELESS = 0.1  # a fit that loses this much one step ahead is not simulated
@@ -25,29 +25,34 @@ _LEAST_HOPE = 3e-4
 
 
 @dataclass(eq=False)
-class Climb:
+class LocalSearch:
     """One line of the search. It can be paused, and carried on at a later refit.
 
-    `hopes` holds what each move may gain, and the most hopeful is tried next. A move that fails
+    `expected_gains` holds what each move may gain, and the best is tried next. A move that fails
     loses its hope; one that gains keeps that gain, and gives a share of it to all the others.
     """
 
     context: Context
     fit: Fit
-    hopes: Floats
+    expected_gains: Floats
     rating: Rating
     spent: float = 0.0  # work
     resumed_at: float = np.inf  # the cost at which it took over from an earlier refit
 
     @classmethod
     def start(
-        cls, context: Context, fit: Fit, hope: float, steps: int = 0, hopes: Floats | None = None
-    ) -> "Climb":
-        """Start from a fit, after `steps` steps on its directions, adding `hope` to the hopes."""
+        cls,
+        context: Context,
+        fit: Fit,
+        hope: float,
+        steps: int = 0,
+        expected_gains: Floats | None = None,
+    ) -> "LocalSearch":
+        """Start from a fit, after `steps` steps on its directions; `hope` adds to the gains."""
         fit = improve(context.fitter, fit, steps, 2 * _TOLERANCE)
         fresh = hope * _shares(context, fit)
-        if hopes is not None and len(hopes) == len(fresh):
-            fresh += hopes
+        if expected_gains is not None and len(expected_gains) == len(fresh):
+            fresh += expected_gains
         return cls(context, fit, fresh, context.rate(context.fitter, fit))
 
     @property
@@ -57,7 +62,7 @@ class Climb:
     @property
     def hope(self) -> float:
         """What the next move may gain; zero once the line has ended."""
-        return float(self.hopes.max()) if self.hopes.max() > _LEAST_HOPE else 0.0
+        return float(self.expected_gains.max()) if self.expected_gains.max() > _LEAST_HOPE else 0.0
 
     def retune(self, fitter: Fitter) -> None:
         """Tune the same design on a larger sample. Its rating stays, to be comparable."""
@@ -68,26 +73,29 @@ class Climb:
             self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
 
     def encourage(self, gain: float) -> None:
-        self.hopes += gain * _shares(self.context, self.fit)
+        self.expected_gains += gain * _shares(self.context, self.fit)
 
     def advance(self, until: float) -> None:
         """Climb until no move helps, or the fitter's work reaches `until`."""
         while self.hope and self.context.fitter.work < until:
             self.step()
 
-    def step(self) -> "Climb | None":
+    def step(self) -> "LocalSearch | None":
         """Try the most hopeful move. If it adds a direction, the line without it is returned.
 
         A second direction can stand in for lags that the first still lacks, and it slows every
         later move, so the plainer model stays in the search.
         """
-        index, before = int(self.hopes.argmax()), self.context.fitter.work
+        index, before = int(self.expected_gains.argmax()), self.context.fitter.work
         plainer = replace(
-            self, hopes=np.where(np.arange(len(self.hopes)) == index, 0.0, self.hopes)
+            self,
+            expected_gains=np.where(
+                np.arange(len(self.expected_gains)) == index, 0.0, self.expected_gains
+            ),
         )
         gain = min(self._try(_moves(self.context, self.fit)[index]), 1.0)
         self.encourage(gain)
-        self.hopes[index] = gain
+        self.expected_gains[index] = gain
         self.spent += self.context.fitter.work - before
         return plainer if len(self.fit.design.widths) > len(plainer.fit.design.widths) else None
 
@@ -130,10 +138,10 @@ def _shares(context: Context, fit: Fit) -> Floats:
     return np.array([move.share for move in _moves(context, fit)])
 
 
-def _size(design: Design) -> int:
+def _size(design: ModelStructure) -> int:
     return len(design.linear) + len(design.window) + design.depth
 
 
-def _identity(design: Design) -> tuple[object, ...]:
+def _identity(design: ModelStructure) -> tuple[object, ...]:
     arrays = design.widths.tobytes(), design.directions.tobytes()
     return design.linear, design.window, design.depth, *arrays

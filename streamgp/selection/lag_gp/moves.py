@@ -12,7 +12,7 @@ from streamgp.selection.lag_gp.fitting import Fit, Fitter
 from streamgp.selection.lag_gp.proposals import propose
 from streamgp.selection.lag_gp.rating import Rating, as_fitted
 from streamgp.selection.lag_gp.space import Space, lags_of
-from streamgp.selection.lag_gp.structure import NONLINEAR, Design
+from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure
 from streamgp.signals.taps import CONSTANT, Tap
 
 FIRST_WIDTH = 2.0
@@ -40,7 +40,7 @@ class Context:
     def rows(self) -> int:
         return self.fitter.measured(self.space.output)
 
-    def pool(self, design: Design) -> set[Tap]:
+    def pool(self, design: ModelStructure) -> set[Tap]:
         """Taps from which a new direction may be made."""
         space, used = self.space, lags_of(design.linear)
         count = int(np.clip(24 // max(len(space.lags), 1), 2, 10))
@@ -51,7 +51,9 @@ class Context:
 
 
 class Move(NamedTuple):
-    designs: Callable[[Context, Fit], Iterator[Design]] | None  # None changes only the directions
+    designs: (
+        Callable[[Context, Fit], Iterator[ModelStructure]] | None
+    )  # None changes only the directions
     share: float  # how much hope a gain elsewhere gives it
     rounds: int = 1  # of evidence updates
     steps: int = 0  # of Levenberg-Marquardt
@@ -76,13 +78,13 @@ def _deeper(context: Context, fit: Fit) -> int:
     return min(design.depth * 3 // 2 + 1, deepest) if design.window else 1
 
 
-def _deepest(context: Context, design: Design, windows: float) -> int:
+def _deepest(context: Context, design: ModelStructure, windows: float) -> int:
     """A long filter may not take the room that later, wider swings need for their windows."""
     room = (context.fitter.budget - len(design.linear)) / max(1.25 * windows, 1)
     return int(np.clip(room, _ALWAYS_AFFORDABLE, _DEEPEST))
 
 
-def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
+def longer_memory(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """More of every lag at once: noise at the output needs them all."""
     design, space = fit.design, context.space
     taps = _grown(
@@ -91,7 +93,7 @@ def longer_memory(context: Context, fit: Fit) -> Iterator[Design]:
     yield replace(design.with_linear(taps), depth=_deeper(context, fit))
 
 
-def longer_linear(context: Context, fit: Fit) -> Iterator[Design]:
+def longer_linear(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     design, space = fit.design, context.space
     outputs = [signal for signal in space.lags if signal < space.outputs]
     yield design.with_linear(_grown(space, design.linear, space.inputs, True))
@@ -100,13 +102,13 @@ def longer_linear(context: Context, fit: Fit) -> Iterator[Design]:
     )
 
 
-def other_depth(context: Context, fit: Fit) -> Iterator[Design]:
+def other_depth(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     if fit.design.window:
         yield replace(fit.design, depth=_deeper(context, fit))
         yield replace(fit.design, depth=max(fit.design.depth * 2 // 3, 1))
 
 
-def tracked_lags(context: Context, fit: Fit) -> Iterator[Design]:
+def tracked_lags(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Bring in the lags that the tracker points to, and signals that were left out."""
     design, space = fit.design, context.space
     for signal, lag in context.peaks:
@@ -115,7 +117,7 @@ def tracked_lags(context: Context, fit: Fit) -> Iterator[Design]:
     yield design.with_linear({*design.linear} | space.leading({*space.lags} - design.signals, 3))
 
 
-def fewer_lags(context: Context, fit: Fit) -> Iterator[Design]:
+def fewer_lags(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Drop the taps at either end of each signal's lags whose weights may well be zero."""
     design, found, count = fit.design, fit.evidence, len(fit.design.linear)
     errors = found.noise * inverse_diagonal(found.factor)[:count]
@@ -131,7 +133,7 @@ def fewer_lags(context: Context, fit: Fit) -> Iterator[Design]:
     yield design.with_linear(_heads(context.space, design.linear) | {CONSTANT})
 
 
-def longer_window(context: Context, fit: Fit) -> Iterator[Design]:
+def longer_window(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     design = fit.design
     taps = _grown(context.space, design.window, list(context.space.lags), True)
     room = {tap for tap in taps if _fits_window(context.space, tap, design.depth)}
@@ -143,7 +145,7 @@ def _fits_window(space: Space, tap: Tap, depth: int) -> bool:
     return tap[1] + tap[2] + depth - 1 <= space.lags[tap[0]][1]
 
 
-def more_signals_in_window(context: Context, fit: Fit) -> Iterator[Design]:
+def more_signals_in_window(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     design, space = fit.design, context.space
     absent = design.signals - {tap[0] for tap in design.window}
     if not context.feedback_in_window:
@@ -154,7 +156,7 @@ def more_signals_in_window(context: Context, fit: Fit) -> Iterator[Design]:
         yield design.with_window({*design.window}.union(*added))
 
 
-def shorter_window(context: Context, fit: Fit) -> Iterator[Design]:
+def shorter_window(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Drop the taps that hardly count in any direction."""
     design = fit.design
     if len(design.window) > len(design.widths):
@@ -167,7 +169,7 @@ def shorter_window(context: Context, fit: Fit) -> Iterator[Design]:
         yield _projected(context, fit, _heads(context.space, design.window))
 
 
-def _projected(context: Context, fit: Fit, taps: set[Tap]) -> Design:
+def _projected(context: Context, fit: Fit, taps: set[Tap]) -> ModelStructure:
     """The design over fewer taps, with the directions that come closest to the present z."""
     design, shorter = fit.design, fit.design.with_window(taps)
     old, new = (context.fitter.sample.values(d.window)[:, fit.used] for d in (design, shorter))
@@ -185,7 +187,7 @@ def _heads(space: Space, taps: tuple[Tap, ...]) -> set[Tap]:
     return set().union(*heads)
 
 
-def other_widths(context: Context, fit: Fit) -> Iterator[Design]:
+def other_widths(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     design = fit.design
     for index in range(len(design.widths)):
         for factor in (0.65, 1.6):
@@ -200,7 +202,7 @@ def other_widths(context: Context, fit: Fit) -> Iterator[Design]:
                 yield replace(design, widths=widths, depth=depth, priors=priors)
 
 
-def new_direction(context: Context, fit: Fit) -> Iterator[Design]:
+def new_direction(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     design = fit.design
     if 0 < len(design.widths) < _MOST_DIRECTIONS:
         proposals = propose(context.fitter, fit, context.pool(design))
@@ -210,7 +212,7 @@ def new_direction(context: Context, fit: Fit) -> Iterator[Design]:
             )
 
 
-def fewer_directions(context: Context, fit: Fit) -> Iterator[Design]:
+def fewer_directions(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Leave out the combination of directions along which the nonlinearity changes least."""
     design = fit.design
     if len(design.widths) > 1:

@@ -4,36 +4,40 @@ from dataclasses import dataclass
 
 from streamgp.compiled import Floats
 from streamgp.selection.lag_gp.fitting import Fitter
-from streamgp.selection.lag_gp.local_search import Climb
-from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.lag_gp.local_search import LocalSearch
+from streamgp.selection.lag_gp.structure import ModelStructure
 
-_OPTIMISM = 5.0  # a line is followed while it lags the best by less than this many of its hopes
+_OPTIMISM = (
+    5.0  # a line is followed while it lags the best by less than this many of its expected_gains
+)
 _SAME = 0.003  # lines whose costs are this close have found the same model
 _STILL_IN_THE_RACE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Lead:
+class WarmStart:
     """Where a line of the search stopped."""
 
-    design: Design
-    hopes: Floats
+    design: ModelStructure
+    expected_gains: Floats
 
 
-def by_cost(lines: list[Climb]) -> list[Climb]:
+def by_cost(lines: list[LocalSearch]) -> list[LocalSearch]:
     return sorted(lines, key=lambda line: line.cost)
 
 
-def distinct(lines: list[Climb]) -> list[Climb]:
+def distinct(lines: list[LocalSearch]) -> list[LocalSearch]:
     """From best to worst, without those that repeat a better one."""
-    kept: list[Climb] = []
+    kept: list[LocalSearch] = []
     for line in by_cost(lines):
         if not any(_family(c) == _family(line) and line.cost - c.cost < _SAME for c in kept):
             kept.append(line)
     return kept
 
 
-def share_work(lines: list[Climb], fitter: Fitter, allowance: float, slack: float = 0.0) -> None:
+def share_work(
+    lines: list[LocalSearch], fitter: Fitter, allowance: float, slack: float = 0.0
+) -> None:
     """Move by move, advance the lines that may yet win; a better line gets more of the work.
 
     Lines that branch off are appended.
@@ -49,22 +53,22 @@ def share_work(lines: list[Climb], fitter: Fitter, allowance: float, slack: floa
             lines.append(plainer)
 
 
-def leads_of(lines: list[Climb]) -> list[Lead]:
+def warm_starts_of(lines: list[LocalSearch]) -> list[WarmStart]:
     """The best line of each family that still has a chance, and the best linear one; best first."""
-    bests: dict[tuple[bool, ...], Climb] = {}
+    bests: dict[tuple[bool, ...], LocalSearch] = {}
     for line in by_cost(lines):
         bests.setdefault(_family(line), line)
     ranked = list(bests.values())
     linear = [line for line in ranked if not line.fit.design.window][:1]
     kept = [c for c in ranked if _behind(c, ranked[0]) < _STILL_IN_THE_RACE or c in linear]
-    return [Lead(line.fit.design, line.hopes) for line in kept]
+    return [WarmStart(line.fit.design, line.expected_gains) for line in kept]
 
 
-def _behind(line: Climb, best: Climb) -> float:
+def _behind(line: LocalSearch, best: LocalSearch) -> float:
     return line.cost - _OPTIMISM * line.hope - best.cost
 
 
-def _family(line: Climb) -> tuple[bool, ...]:
+def _family(line: LocalSearch) -> tuple[bool, ...]:
     """Kinds of model that a local search hardly moves between."""
     design, space = line.fit.design, line.context.space
     fed_back = any(tap[0] < space.outputs for tap in design.window)
@@ -72,7 +76,7 @@ def _family(line: Climb) -> tuple[bool, ...]:
     return *directions, fed_back, space.output in space.lags, space.integrator
 
 
-def _rank(line: Climb, ranked: list[Climb]) -> int:
+def _rank(line: LocalSearch, ranked: list[LocalSearch]) -> int:
     """0 for the best line, 1 for the best of each other family, and more for their followers."""
     better = ranked[: ranked.index(line)]
     return bool(better) + 2 * sum(_family(other) == _family(line) for other in better)

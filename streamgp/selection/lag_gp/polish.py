@@ -7,12 +7,12 @@ the one-step search passes by: few lags, and a kernel as sharp as the plant's ow
 from collections.abc import Iterator
 from dataclasses import replace
 
-from streamgp.selection.lag_gp.local_search import Climb
+from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.moves import FIRST_WIDTH
 from streamgp.selection.lag_gp.multistart import by_cost, distinct, share_work
 from streamgp.selection.lag_gp.rating import as_refined
 from streamgp.selection.lag_gp.space import Space, lags_of
-from streamgp.selection.lag_gp.structure import Design
+from streamgp.selection.lag_gp.structure import ModelStructure
 from streamgp.signals.taps import Tap
 
 _WORTHWHILE = 1.5  # free-run over one-step error
@@ -22,7 +22,7 @@ _LEAN_FEATURES = 80
 _FINALISTS = 3
 
 
-def polish(lines: list[Climb], allowance: float) -> list[Climb]:
+def polish(lines: list[LocalSearch], allowance: float) -> list[LocalSearch]:
     """Refined lines that start from lean versions of the given ones."""
     lines = by_cost([line for line in lines if line.fit.feeds_back])
     if not lines or lines[0].fit.rows < 100:
@@ -31,19 +31,19 @@ def polish(lines: list[Climb], allowance: float) -> list[Climb]:
     if best.rating.free_run < max(_WORTHWHILE * best.fit.one_step, 1e-4):
         return []
     fitter = replace(fitter, budget=min(fitter.budget, _LEAN_FEATURES), work=0.0, costs={})
-    refined: list[Climb] = []
+    refined: list[LocalSearch] = []
     for space, design in _starts(lines):
         if fitter.work < 0.7 * allowance and (fit := fitter.fit(design, rounds=3)) is not None:
             context = replace(
                 best.context, fitter=fitter, space=space, rate=as_refined, widths_only=True
             )
-            refined.append(Climb.start(context, fit, 0.2))
+            refined.append(LocalSearch.start(context, fit, 0.2))
     refined = [line for line in refined if line.rating.free_run < 1.5 * best.rating.free_run]
     share_work(refined, fitter, allowance - fitter.work)
     return distinct(refined)[:_FINALISTS]
 
 
-def _starts(lines: list[Climb]) -> Iterator[tuple[Space, Design]]:
+def _starts(lines: list[LocalSearch]) -> Iterator[tuple[Space, ModelStructure]]:
     """Lean designs: linear, and nonlinear in the last output, its change, or a line's own z."""
     main, linear = lines[0].context.space, {tap for line in lines for tap in line.fit.design.linear}
     spaces = [replace(main, integrator=False)] if main.may_integrate else [main]
@@ -62,7 +62,7 @@ def _starts(lines: list[Climb]) -> Iterator[tuple[Space, Design]]:
             yield space, replace(design, linear=_lean(space, {*design.linear}, 0.0).linear, depth=1)
 
 
-def _lean(space: Space, taps: set[Tap], noise: float) -> Design:
+def _lean(space: Space, taps: set[Tap], noise: float) -> ModelStructure:
     """A linear design on the first few lags of each signal among the taps."""
     heads = [
         space.taps(s, range(lags[0], lags[0] + _LEAN_LAGS)) for s, lags in lags_of(taps).items()

@@ -16,7 +16,7 @@ from streamgp.compiled import Floats
 from streamgp.linalg.cholesky import factorise, inverse_diagonal, solve, whiten
 from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.models.lag_gp.sensitivity import feedback_lags, linearise, propagate
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.runs import FreeRun
 
 TRUSTS = (10.0, 1.0, 0.1)
@@ -29,7 +29,7 @@ _RETREATS = ((1.0, 1.0), (10.0, 0.7), (100.0, 0.3), (1e4, 0.1))  # damping, leng
 class Refinement:
     """One output's weights on their way from the one-step optimum towards the free-run one."""
 
-    def __init__(self, sample: Sample, fitted: Posterior) -> None:
+    def __init__(self, sample: EstimationData, fitted: Posterior) -> None:
         self.sample, self.fitted, self.posterior = sample, fitted, fitted
         self.run = FreeRun(sample, [fitted.mean])
         self.freedom = 0.0  # how many weights the free run, and not the one-step fit, has set

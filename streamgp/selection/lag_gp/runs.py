@@ -1,4 +1,4 @@
-"""Free runs along a sample of kept stretches."""
+"""Free runs along a sample of kept segments."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.simulation import Simulator
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 
 _FAR_OFF = 30.0  # standard deviations: what a diverged run counts as
 
@@ -18,7 +18,7 @@ class FreeRun:
     errors (n, q) is measured minus simulated, standardised, and zero where `scored` is not set.
     """
 
-    def __init__(self, sample: Sample, means: Sequence[MeanFunction]) -> None:
+    def __init__(self, sample: EstimationData, means: Sequence[MeanFunction]) -> None:
         columns = tuple(mean.output for mean in means)
         unfilled, self.scored = sample.free_run_task(columns)
         self.filled, self.simulated = unfilled.copy(), np.zeros(self.scored.shape)

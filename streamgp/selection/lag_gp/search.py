@@ -6,9 +6,9 @@ import numpy as np
 
 from streamgp.selection.lag_gp import starts, work
 from streamgp.selection.lag_gp.fitting import Fitter
-from streamgp.selection.lag_gp.local_search import Climb
+from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.moves import Context
-from streamgp.selection.lag_gp.multistart import Lead, by_cost, share_work
+from streamgp.selection.lag_gp.multistart import WarmStart, by_cost, share_work
 from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.lag_gp.steering import relevant_lags
 
@@ -20,12 +20,12 @@ _GROWING = 0.03  # a hope
 _BROAD = 0.5  # how far behind the best a line is still followed, if its model may be averaged
 
 
-def first_context(fitter: Fitter, space: Space, leads: list[Lead]) -> Context:
+def first_context(fitter: Fitter, space: Space, warm_starts: list[WarmStart]) -> Context:
     """Ask the lag tracker what the best model so far leaves unexplained, and reach that far."""
     sample, peaks = fitter.sample, []
     near = space.within(sample.reach)
     if fitter.measured(space.output) >= _FEWEST_ROWS_FOR_NONLINEAR:
-        earlier = near.restrict(leads[0].design) if leads else None
+        earlier = near.restrict(warm_starts[0].design) if warm_starts else None
         design = earlier or near.linear(near.leading([space.output], 4))
         if (fit := fitter.fit(design, rounds=0 if earlier else 1)) is not None:
             peaks = relevant_lags(sample, space, np.where(fit.used, fit.residual, np.nan))
@@ -38,25 +38,25 @@ def first_context(fitter: Fitter, space: Space, leads: list[Lead]) -> Context:
 
 
 def search(
-    context: Context, leads: list[Lead], allowance: float, fresh: bool, broad: bool
-) -> list[Climb]:
+    context: Context, warm_starts: list[WarmStart], allowance: float, fresh: bool, broad: bool
+) -> list[LocalSearch]:
     """Every line, from best to worst.
 
-    Earlier leads are carried on. New nonlinear lines are opened if `fresh` or if there is none.
+    Warm starts are carried on. New nonlinear lines are opened if `fresh` or if there is none.
     If `broad`, lines well behind are followed too, since their models may be averaged.
     """
     fitter = context.fitter
     contexts = [context, *(replace(context, space=space) for space in context.space.narrower())]
-    homes = [_home(contexts, lead) for lead in leads]
+    homes = [_home(contexts, lead) for lead in warm_starts]
     resumed = [
-        c for home, lead in zip(homes, leads, strict=True) for c in starts.resumed(home, lead)
+        c for home, lead in zip(homes, warm_starts, strict=True) for c in starts.resumed(home, lead)
     ]
     lines = by_cost([line for line in resumed if line.fit.design.window])
     if lines and lines[0].hope >= _GROWING and not _has_plainer_rival(lines):
         lines += starts.plainer(lines[0])
     fresh = fresh or not lines
 
-    linear: list[Climb] = []
+    linear: list[LocalSearch] = []
     for each in contexts:
         own = [c for c in resumed if c.context.space is each.space and not c.fit.design.window]
         if fresh or (each is context and not own):
@@ -76,12 +76,12 @@ def search(
     return by_cost(lines)
 
 
-def _home(contexts: list[Context], lead: Lead) -> Context:
+def _home(contexts: list[Context], lead: WarmStart) -> Context:
     """The narrowest space that holds a lead."""
     return next((each for each in contexts[::-1] if each.space.allows(lead.design)), contexts[0])
 
 
-def _has_plainer_rival(lines: list[Climb]) -> bool:
+def _has_plainer_rival(lines: list[LocalSearch]) -> bool:
     """Whether a line with one direction less than the best is close behind it."""
     best, rank = lines[0], len(lines[0].fit.design.widths) - 1
     return any(len(c.fit.design.widths) == rank and c.cost < best.cost + _OUTCLASSED for c in lines)

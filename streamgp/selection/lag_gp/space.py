@@ -7,8 +7,8 @@ import numpy as np
 
 from streamgp.compiled import Flags
 from streamgp.options import Options
-from streamgp.selection.data import Sample
-from streamgp.selection.lag_gp.structure import Design, ordered
+from streamgp.selection.data import EstimationData
+from streamgp.selection.lag_gp.structure import ModelStructure, ordered
 from streamgp.signals.taps import CONSTANT, Tap
 
 _OVERSAMPLED = 0.01  # var(Δy) / var(y) below which differences keep the algebra well conditioned
@@ -34,7 +34,7 @@ class Space:
     @classmethod
     def of(
         cls,
-        sample: Sample,
+        sample: EstimationData,
         output: int,
         options: Options,
         first_lags: list[int],
@@ -85,10 +85,10 @@ class Space:
         firsts = [(signal, self.lags[signal][0]) for signal in signals if signal in self.lags]
         return set().union(*(self.taps(s, range(first, first + count)) for s, first in firsts))
 
-    def linear(self, taps: set[Tap]) -> Design:
-        return Design(self.target, ordered(taps | {CONSTANT}))
+    def linear(self, taps: set[Tap]) -> ModelStructure:
+        return ModelStructure(self.target, ordered(taps | {CONSTANT}))
 
-    def allows(self, design: Design) -> bool:
+    def allows(self, design: ModelStructure) -> bool:
         return (
             design.target == self.target
             and all(self._allows(tap, 1) for tap in design.linear)
@@ -101,7 +101,7 @@ class Space:
         level = self.integrator and signal == self.output and not differenced
         return signal < 0 or (first <= lag <= last - differenced - depth + 1 and not level)
 
-    def restrict(self, design: Design) -> Design | None:
+    def restrict(self, design: ModelStructure) -> ModelStructure | None:
         """The design without the taps that are not allowed, or None if that changes its kind."""
 
         def allowed(taps: tuple[Tap, ...], depth: int) -> set[Tap]:

@@ -6,12 +6,12 @@ from itertools import combinations
 import numpy as np
 
 from streamgp.selection.lag_gp.fitting import Fit
-from streamgp.selection.lag_gp.local_search import Climb
+from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.moves import FIRST_WIDTH, Context, fewer_directions
-from streamgp.selection.lag_gp.multistart import Lead
+from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.lag_gp.proposals import propose
 from streamgp.selection.lag_gp.space import lags_of
-from streamgp.selection.lag_gp.structure import NONLINEAR, Design
+from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure
 from streamgp.signals.taps import Tap
 
 _NEW_DATA = 0.02  # the hope that more data give a line
@@ -20,24 +20,26 @@ _MANY_SIGNALS = 12
 Directions = list[dict[Tap, float]]
 
 
-def resumed(context: Context, lead: Lead) -> list[Climb]:
+def resumed(context: Context, lead: WarmStart) -> list[LocalSearch]:
     """An earlier refit's line, on the present sample and within the present space."""
     design = context.space.restrict(lead.design)
     if design is None or (fit := context.fitter.fit(design)) is None:
         return []
-    line = Climb.start(_context_for(context, fit), fit, _NEW_DATA + 30 / fit.rows, 0, lead.hopes)
+    line = LocalSearch.start(
+        _context_for(context, fit), fit, _NEW_DATA + 30 / fit.rows, 0, lead.expected_gains
+    )
     line.resumed_at = line.cost
     return [line]
 
 
-def plainer(line: Climb) -> list[Climb]:
+def plainer(line: LocalSearch) -> list[LocalSearch]:
     """A line with one direction less."""
     context = line.context
     fits = [context.fitter.fit(design, 2) for design in fewer_directions(context, line.fit)]
-    return [Climb.start(context, fit, 0.3, 3) for fit in fits if fit is not None]
+    return [LocalSearch.start(context, fit, 0.3, 3) for fit in fits if fit is not None]
 
 
-def first_linear(context: Context) -> list[Climb]:
+def first_linear(context: Context) -> list[LocalSearch]:
     """A linear model of modest order; with many signals, on those that the tracker points to."""
     fitter, space = context.fitter, context.space
     signals = set(space.lags)
@@ -49,11 +51,11 @@ def first_linear(context: Context) -> list[Climb]:
         taps = sorted(space.leading(signals, lags))[: min(fitter.budget - 1, 3 + context.rows // 3)]
         fit = fitter.fit(space.linear(set(taps)), rounds=3)
         if fit is not None and (fit.rows >= context.rows / 8 or lags == 1):
-            return [Climb.start(context, fit, 0.1)]
+            return [LocalSearch.start(context, fit, 0.1)]
     return []
 
 
-def long_linear(context: Context) -> list[Climb]:
+def long_linear(context: Context) -> list[LocalSearch]:
     """A linear model with many input lags. A slow mode hardly shows one step ahead."""
     fitter, space = context.fitter, context.space
     outputs = space.leading(set(space.lags) - set(space.inputs), 4)
@@ -61,10 +63,10 @@ def long_linear(context: Context) -> list[Climb]:
     count = min(room // max(len(space.inputs), 1), 64)
     design = space.linear(outputs | space.leading(space.inputs, count))
     fit = fitter.fit(design, rounds=2) if count >= 16 else None
-    return [] if fit is None else [Climb.start(context, fit, 0.0)]
+    return [] if fit is None else [LocalSearch.start(context, fit, 0.0)]
 
 
-def nonlinear(linear: Climb, thorough: bool, until: float) -> list[Climb]:
+def nonlinear(linear: LocalSearch, thorough: bool, until: float) -> list[LocalSearch]:
     """Starts on top of a linear fit: the likeliest always, and others while the work lasts."""
     context, design = linear.context, linear.fit.design
     base = replace(design, priors={k: v for k, v in design.priors.items() if k != NONLINEAR})
@@ -74,12 +76,12 @@ def nonlinear(linear: Climb, thorough: bool, until: float) -> list[Climb]:
         affordable = index < len(likeliest) or context.fitter.work <= until
         if affordable and directions not in starts[:index]:
             for fit in _opened(context, base, directions):
-                lines.append(line := Climb.start(_context_for(context, fit), fit, 0.0, 3))
+                lines.append(line := LocalSearch.start(_context_for(context, fit), fit, 0.0, 3))
                 line.encourage(max(linear.cost - line.cost, 0.0) + _NEW_DATA)
     return lines
 
 
-def _directions(linear: Climb, thorough: bool) -> tuple[list[Directions], list[Directions]]:
+def _directions(linear: LocalSearch, thorough: bool) -> tuple[list[Directions], list[Directions]]:
     """The best proposals, the last output and its change; then pairs, and lesser proposals."""
     context, fit, space = linear.context, linear.fit, linear.context.space
     pool = context.pool(fit.design)
@@ -94,7 +96,7 @@ def _directions(linear: Climb, thorough: bool) -> tuple[list[Directions], list[D
     return best + own, [a + b for a, b in combinations(best[:1] + own, 2) if a != b] + lesser
 
 
-def _opened(context: Context, base: Design, directions: Directions) -> list[Fit]:
+def _opened(context: Context, base: ModelStructure, directions: Directions) -> list[Fit]:
     design = base
     for direction in directions:
         design = design.with_direction(direction, FIRST_WIDTH)

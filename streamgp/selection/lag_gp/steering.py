@@ -6,7 +6,7 @@ from streamgp.compiled import Floats
 from streamgp.dependence.tracker import LagTracker
 from streamgp.linalg.cholesky import factorise, solve, whiten
 from streamgp.options import Options
-from streamgp.selection.data import Sample
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.space import Space
 from streamgp.signals.taps import CONSTANT, complete_rows, samples_read, tap_array
 
@@ -14,7 +14,7 @@ _PEAKS = 4
 _FEEDBACK_LAGS = 8
 
 
-def relevant_lags(sample: Sample, space: Space, residual: Floats) -> list[tuple[int, int]]:
+def relevant_lags(sample: EstimationData, space: Space, residual: Floats) -> list[tuple[int, int]]:
     """The (signal, lag) on which a residual (n,), NaN where unknown, depends most.
 
     Each is a peak: the neighbours of a smooth signal's lag look relevant too, and the search
@@ -39,7 +39,7 @@ def relevant_lags(sample: Sample, space: Space, residual: Floats) -> list[tuple[
     return peaks
 
 
-def saturation(sample: Sample, output: int) -> tuple[float, float]:
+def saturation(sample: EstimationData, output: int) -> tuple[float, float]:
     """The lowest and highest value of an output, where it sticks to them; otherwise infinities.
 
     It sticks if it comes back to exactly that value, far more often than to the next one, and
@@ -59,7 +59,7 @@ def saturation(sample: Sample, output: int) -> tuple[float, float]:
     return limits[0], limits[1]
 
 
-def first_lags(sample: Sample, options: Options) -> list[int]:
+def first_lags(sample: EstimationData, options: Options) -> list[int]:
     """For each signal, the first lag that a model may use.
 
     Under feedback an input at lag 0 holds the output that is to be predicted, and a model would
@@ -73,7 +73,7 @@ def first_lags(sample: Sample, options: Options) -> list[int]:
     return [1] * sample.outputs + firsts
 
 
-def _follows_outputs(sample: Sample, signal: int) -> bool:
+def _follows_outputs(sample: EstimationData, signal: int) -> bool:
     """Whether past outputs foretell an input (Granger), or it mirrors them between set points."""
     lags = range(1, 1 + max(min(_FEEDBACK_LAGS, len(sample) // 40), 1))
     own = (CONSTANT, *((signal, lag, 0) for lag in lags))

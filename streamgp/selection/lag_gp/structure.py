@@ -17,7 +17,7 @@ def group_of(tap: Tap) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class ModelStructure:
     """Which taps a model reads, and its hyperparameters.
 
     z_d = directions[d] · window taps has unit variance and the length-scale widths[d].
@@ -51,17 +51,17 @@ class Design:
         signals = [tap[0] for tap in self.window]
         return max(map(signals.count, set(signals)), default=0)
 
-    def with_linear(self, taps: set[Tap]) -> "Design":
+    def with_linear(self, taps: set[Tap]) -> "ModelStructure":
         return replace(self, linear=ordered(taps))
 
-    def with_window(self, taps: set[Tap]) -> "Design":
+    def with_window(self, taps: set[Tap]) -> "ModelStructure":
         """The same directions over other taps; new taps start at zero."""
         window, weights = ordered(taps), dict(zip(self.window, self.directions.T, strict=True))
         zero = np.zeros(len(self.widths))
         directions = np.array([weights.get(tap, zero) for tap in window]).T
         return replace(self, window=window, directions=directions)
 
-    def with_direction(self, weights: dict[Tap, float], width: float) -> "Design":
+    def with_direction(self, weights: dict[Tap, float], width: float) -> "ModelStructure":
         """One more dimension of z."""
         wider = self.with_window({*self.window, *weights})
         row = [weights.get(tap, 0.0) for tap in wider.window]

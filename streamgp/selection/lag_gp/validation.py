@@ -1,4 +1,4 @@
-"""Cross-validate free runs on contiguous folds of the kept stretches."""
+"""Cross-validate free runs on contiguous folds of the kept segments."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,8 +12,8 @@ from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.learner import Learner
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.posterior import Posterior
-from streamgp.models.lag_gp.prior import Structure
-from streamgp.selection.data import Sample
+from streamgp.models.lag_gp.prior import OutputPrior
+from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.fitting import Fit
 from streamgp.selection.lag_gp.refinement import Refinement
 from streamgp.selection.lag_gp.runs import FreeRun
@@ -25,7 +25,7 @@ _SHORT = range(600, 3000)  # rows; a short sample gets more folds, so that each 
 class Folds:
     """A fit's structure, learned on each fold of a sample and refined as far as `trusts` goes."""
 
-    def __init__(self, fit: Fit, sample: Sample, trusts: tuple[float, ...] = ()) -> None:
+    def __init__(self, fit: Fit, sample: EstimationData, trusts: tuple[float, ...] = ()) -> None:
         self.fit, self.sample, self.trusts = fit, sample, trusts
         self._parts = learn_parts(fit.structure, fit.active, sample, _edges(sample))
         gram = np.sum([part.gram for part in self._parts], axis=0)
@@ -51,7 +51,7 @@ class Folds:
             learner.move(self._refined(self.sample, learner.posterior()).weights)
         return learner
 
-    def _refined(self, sample: Sample, posterior: Posterior) -> Posterior:
+    def _refined(self, sample: EstimationData, posterior: Posterior) -> Posterior:
         refinement = Refinement(sample, posterior)
         for trust in self.trusts:
             refinement.loosen(trust)
@@ -59,7 +59,7 @@ class Folds:
 
 
 def learn_parts(
-    structure: Structure, start: ActiveSet, sample: Sample, edges: list[tuple[int, int]]
+    structure: OutputPrior, start: ActiveSet, sample: EstimationData, edges: list[tuple[int, int]]
 ) -> list[Learner]:
     """A learner for each range of rows. All hold the same windows: `start` and the novel ones."""
     record, active = sample.record, start.copy(structure.capacity)
@@ -77,7 +77,7 @@ def learn_parts(
     return parts
 
 
-def cross_validate(sample: Sample, team: Sequence[list[MeanFunction]]) -> Floats:
+def cross_validate(sample: EstimationData, team: Sequence[list[MeanFunction]]) -> Floats:
     """Mean square errors (parts, q) of outputs that are simulated together on held-out folds."""
     errors, scored = [], []
     for fold, (start, stop) in enumerate(_edges(sample)):
@@ -90,7 +90,7 @@ def cross_validate(sample: Sample, team: Sequence[list[MeanFunction]]) -> Floats
     return np.array([part.sum(axis=0) for part in parts]) / counts + 1e-30
 
 
-def _edges(sample: Sample) -> list[tuple[int, int]]:
+def _edges(sample: EstimationData) -> list[tuple[int, int]]:
     """Folds with equal numbers of scored rows."""
     counts, folds = np.cumsum(sample.scored), 5 if len(sample) in _SHORT else 3
     cuts = np.searchsorted(counts, counts[-1] * np.arange(1, folds) / folds)
