@@ -68,18 +68,18 @@ def fit_fastcan(u, y, final, lags, degree, terms, multistep):
     return from_last(model.max_delay_, lambda u, start: model.predict(u, y_init=start))
 
 
-def fit_sklearn(u, y, final, lags, whiten, width, centres, ridge):
+def fit_sklearn(u, y, final, lags, whiten, length_scale, centres, ridge):
     """Ridge regression on the lags and on Nystroem features of a Gaussian kernel."""
     from sklearn.kernel_approximation import Nystroem
     from sklearn.linear_model import Ridge
 
     x, target = lag_matrix(u, y, lags)
-    metric = kernel_metric(x, whiten) / (width * np.sqrt(x.shape[1]))
+    metric = kernel_metric(x, whiten) / (length_scale * np.sqrt(x.shape[1]))
     kernel = Nystroem(gamma=1.0, n_components=min(centres, len(x)), random_state=0)
     features = np.hstack([1e3 * x, kernel.fit_transform(x @ metric)])  # the lags go unpenalised
     model = Ridge(ridge, copy_X=False).fit(features, target)
-    linear, heights = np.split(model.coef_, [x.shape[1]])
-    weights = model.intercept_, 1e3 * linear, kernel.normalization_.T @ heights
+    linear, kernel_weights = np.split(model.coef_, [x.shape[1]])
+    weights = model.intercept_, 1e3 * linear, kernel.normalization_.T @ kernel_weights
     return kernel_model(lags, metric, kernel.components_, *weights)
 
 
@@ -131,7 +131,7 @@ def fit_gpytorch(u, y, final, lags, whiten, centres):
     with contextlib.suppress(RuntimeError):  # a failed factorisation ends the optimisation there
         optimiser.step(loss)
     with torch.no_grad():
-        stretch = 1 / (math.sqrt(2) * model.gaussian.lengthscale.numpy())
+        inverse_length = 1 / (math.sqrt(2) * model.gaussian.lengthscale.numpy())
         inducing, ratio = (
             model.kernel.inducing_points,
             float(model.likelihood.noise / model.scaled.outputscale),
@@ -139,11 +139,16 @@ def fit_gpytorch(u, y, final, lags, whiten, centres):
         prior = model.gaussian(inducing).to_dense().numpy() + 1e-12 * np.eye(len(inducing))
         kernels = model.gaussian(torch.tensor(x @ metric), inducing).to_dense().numpy()
     penalty = np.pad(math.sqrt(ratio) * np.linalg.cholesky(prior).T, ((0, 0), (1 + x.shape[1], 0)))
-    design = np.vstack([np.hstack([ones, x, kernels]), penalty])
-    weights = np.linalg.lstsq(design, np.pad(target, (0, len(penalty))), rcond=1e-14)[0]
-    linear, heights = np.split(weights[1:], [x.shape[1]])
+    regressors = np.vstack([np.hstack([ones, x, kernels]), penalty])
+    weights = np.linalg.lstsq(regressors, np.pad(target, (0, len(penalty))), rcond=1e-14)[0]
+    linear, kernel_weights = np.split(weights[1:], [x.shape[1]])
     return kernel_model(
-        lags, metric * stretch, inducing.detach().numpy() * stretch, weights[0], linear, heights
+        lags,
+        metric * inverse_length,
+        inducing.detach().numpy() * inverse_length,
+        weights[0],
+        linear,
+        kernel_weights,
     )
 
 
@@ -164,8 +169,10 @@ def kernel_metric(x, whiten):
 
 def kernel_model(lags, *terms):
     """The free run of a kernel expansion, compiled: neither library has a fast one."""
-    metric, centres, bias, linear, heights = terms
-    arrays = [np.ascontiguousarray(each, float) for each in (metric.T, centres, linear, heights)]
+    metric, centres, bias, linear, kernel_weights = terms
+    arrays = [
+        np.ascontiguousarray(each, float) for each in (metric.T, centres, linear, kernel_weights)
+    ]
     return from_last(
         lags,
         lambda u, start: run_expansion(np.ascontiguousarray(u), start.copy(), float(bias), *arrays),
@@ -173,14 +180,14 @@ def kernel_model(lags, *terms):
 
 
 @numba.njit("f8[:](f8[:, ::1], f8[::1], f8, f8[:, ::1], f8[:, ::1], f8[::1], f8[::1])", cache=True)
-def run_expansion(u, start, bias, metric, centres, linear, heights):
-    """y(t) = bias + linear · x + Σ heights exp(-|metric x - centre|²)."""
+def run_expansion(u, start, bias, metric, centres, linear, kernel_weights):
+    """y(t) = bias + linear · x + Σ kernel_weights exp(-|metric x - centre|²)."""
     lags, y, norms = len(start), np.empty(len(u)), (centres**2).sum(axis=1)
     y[:lags] = start
     for t in range(lags, len(u)):
         x = np.concatenate((y[t - lags : t], u[t - lags : t + 1].ravel()))
         z = metric @ x
-        y[t] = bias + linear @ x + heights @ np.exp(2 * (centres @ z) - norms - z @ z)
+        y[t] = bias + linear @ x + kernel_weights @ np.exp(2 * (centres @ z) - norms - z @ z)
     return y
 
 
@@ -224,12 +231,12 @@ PEERS = {
         {
             "lags": LAGS,
             "ridge": (1e-10, 1e-8, 1e-6, 1e-4, 1e-2, 1.0, 100.0),
-            "width": (0.5, 1, 2, 4, 8, 16),
+            "length_scale": (0.5, 1, 2, 4, 8, 16),
             "whiten": (False, True),
             "centres": (100, 300, 1000),
         },
         tuple(
-            {"lags": lags, "ridge": ridge, "width": 2, "whiten": False, "centres": 300}
+            {"lags": lags, "ridge": ridge, "length_scale": 2, "whiten": False, "centres": 300}
             for lags in (3, 12)
             for ridge in (1e-6, 1.0)
         ),

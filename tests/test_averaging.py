@@ -11,7 +11,7 @@ from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.selection.lag_gp.averaging import averaged_learner
 from streamgp.selection.lag_gp.fitting import Fitter
-from streamgp.selection.lag_gp.refinement import TRUSTS, Refinement
+from streamgp.selection.lag_gp.refinement import REGULARISATIONS, Refinement
 from streamgp.selection.lag_gp.runs import FreeRun
 from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.lag_gp.validation import Folds
@@ -61,7 +61,7 @@ def test_refinement_removes_the_bias_that_output_noise_gives_a_one_step_fit():
     space = Space.of(sample, 0, model.options, [1, 1])
     fitted = Fitter(sample, 640).fit(space.linear(space.leading([0, 1], 1)), 3).posterior
     refinement = Refinement(sample, fitted)
-    for trust in TRUSTS:
+    for trust in REGULARISATIONS:
         refinement.loosen(trust)
     assert fitted.mean.linear[0] < 0.925
     np.testing.assert_allclose(refinement.posterior.mean.linear, [0.95, 0.3], atol=0.006)

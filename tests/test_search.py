@@ -139,12 +139,12 @@ def test_the_gradient_of_the_directions_matches_finite_differences():
     fit = fitter.fit(design, rounds=2)
 
     def half_squares(directions):
-        structure = replace(fit.structure, projection=directions[None] / 1.5)
+        structure = replace(fit.output_prior, projection=directions[None] / 1.5)
         phi = fit.active.encode(structure.points(record))[0]
         residual = structure.design(record, phi).times(np.append(1.0, -fit.evidence.weights))
         return 0.5 * np.sum(residual[fit.used] ** 2)
 
-    expected = naive.central_differences(half_squares, fit.design.directions[0])
+    expected = naive.central_differences(half_squares, fit.structure.directions[0])
     np.testing.assert_allclose(-normal_equations(fitter, fit)[1], expected, rtol=1e-4)
 
 

@@ -21,7 +21,7 @@ class EstimationData:
     times: Ints  # (n,): each row's sample number in the stream
     scaling: Floats  # (2, S)
     outputs: int
-    reach: int = 1  # rows younger than this are not scored, so that designs compete on equal rows
+    reach: int = 1  # younger rows are not scored, so that structures compete on equal rows
     short_runs: bool = False  # a long free run says nothing with no input, or if it is unstable
     _columns: dict[Tap, Floats] = field(default_factory=dict, init=False)
     _tasks: dict[tuple[int, ...], tuple[Floats, Flags]] = field(default_factory=dict, init=False)

@@ -20,7 +20,7 @@ def average(means: list[MeanFunction]) -> MeanFunction:
     return replace(leader, base=tuple(others))
 
 
-def averaged_learner(learners: list[Learner], sample: EstimationData) -> Learner:
+def averaged_learner(learners: list[Learner], data: EstimationData) -> Learner:
     """A learner whose mean is the average. Only the first one's weights go on learning."""
     if len(learners) == 1:
         return learners[0]
@@ -33,8 +33,8 @@ def averaged_learner(learners: list[Learner], sample: EstimationData) -> Learner
         anchor, projection=anchor.projection[:0], centres=nothing, heights=np.zeros((1, 0))
     )
     base = anchor.times(share - 1), *average([each.mean for each in posteriors]).base
-    structure = replace(leader.structure, base=base, threshold=2.0)
-    learner = learn_parts(structure, leader.active, sample, [(0, len(sample))])[0]
-    learner.structure = replace(structure, threshold=leader.structure.threshold)
+    output_prior = replace(leader.structure, base=base, threshold=2.0)
+    learner = learn_parts(output_prior, leader.active, data, [(0, len(data))])[0]
+    learner.structure = replace(output_prior, threshold=leader.structure.threshold)
     learner.move(share * weights)
     return learner

@@ -23,10 +23,10 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
     Gives up when even twice the promised gain would fall short of the `needed` one.
     """
     damping = _FIRST_DAMPING
-    for _ in range(steps if len(fit.design.window) > 1 else 0):
+    for _ in range(steps if len(fit.structure.window) > 1 else 0):
         hessian, gradient, metric = normal_equations(fitter, fit)
-        weights = fit.design.directions.ravel()
-        precision = metric.diagonal() * len(fit.design.window) / _PRIOR_POWER
+        weights = fit.structure.directions.ravel()
+        precision = metric.diagonal() * len(fit.structure.window) / _PRIOR_POWER
         hessian += np.diag(fit.evidence.level * precision)
         gradient -= fit.evidence.level * precision * weights
         squares, start = max(float(fit.residual @ fit.residual), 1e-300), fit
@@ -35,10 +35,12 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
             promised = -0.5 * np.log(max(1.0 - float(step @ gradient) / squares, 1e-6))
             if promised < tolerance or 2 * promised < needed:
                 return fit
-            moved = fit.design.directions + step.reshape(fit.design.directions.shape)
-            trial = fitter.fit(replace(fit.design, directions=moved), rounds=int(promised > 0.05))
-            if trial is not None and _cost(trial, precision) < _cost(fit, precision):
-                fit, damping = trial, damping / 10
+            moved = fit.structure.directions + step.reshape(fit.structure.directions.shape)
+            candidate = fitter.fit(
+                replace(fit.structure, directions=moved), rounds=int(promised > 0.05)
+            )
+            if candidate is not None and _cost(candidate, precision) < _cost(fit, precision):
+                fit, damping = candidate, damping / 10
                 break
             damping = max(damping * 30, 1e-2)
         gain = (_cost(start, precision) - _cost(fit, precision)) / fit.rows
@@ -49,7 +51,7 @@ def improve(fitter: Fitter, fit: Fit, steps: int, tolerance: float, needed: floa
 
 
 def _cost(fit: Fit, precision: Floats) -> float:
-    return float(fit.evidence.cost + 0.5 * precision @ fit.design.directions.ravel() ** 2)
+    return float(fit.evidence.cost + 0.5 * precision @ fit.structure.directions.ravel() ** 2)
 
 
 def _step(hessian: Floats, gradient: Floats, metric: Floats, damping: float) -> Floats:
@@ -65,12 +67,14 @@ def _step(hessian: Floats, gradient: Floats, metric: Floats, damping: float) -> 
 
 def normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]:
     """JᵀJ with J projected off the features, Jᵀ e, and the metric of a step."""
-    design, active = fit.design, fit.active
-    taps = fitter.sample.values(design.window)
-    by_lag = fit.evidence.weights[len(design.linear) :].reshape(active.size, design.depth).T
+    structure, active = fit.structure, fit.active
+    taps = fitter.data.values(structure.window)
+    by_lag = fit.evidence.weights[len(structure.linear) :].reshape(active.size, structure.depth).T
     slope = slopes(fit.points, active.centres, solve(active.upper, by_lag))
-    slope = np.ascontiguousarray((slope / design.widths[:, None, None]).transpose(0, 2, 1))
-    jacobian = np.zeros((design.directions.size, len(fit.used)))
+    slope = np.ascontiguousarray(
+        (slope / structure.length_scales[:, None, None]).transpose(0, 2, 1)
+    )
+    jacobian = np.zeros((structure.directions.size, len(fit.used)))
     _fill_jacobian(slope, taps, jacobian)
     jacobian *= fit.used
     explained = whiten(fit.evidence.factor, fit.matrix.cross(jacobian)[:, 1:])
@@ -79,7 +83,7 @@ def normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]:
 
     covariance = np.cov(taps[:, np.flatnonzero(fit.used)[:: 1 + fit.rows // 1024]])
     covariance += np.diag(1e-4 * covariance.diagonal() + 1e-14)
-    sizes = len(jacobian), active.size * len(slope), design.depth, fit.n_features
+    sizes = len(jacobian), active.size * len(slope), structure.depth, fit.n_features
     fitter.work += work.directions(len(fit.used), *sizes)
     metric = np.kron(np.eye(len(slope)), covariance).astype(float)
     return hessian, jacobian @ fit.residual, metric

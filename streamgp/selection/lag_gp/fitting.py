@@ -1,4 +1,4 @@
-"""Fit one design to a sample of kept segments, and count the work that it takes."""
+"""Fit one structure to a data set of kept segments, and count the work that it takes."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,10 +26,10 @@ _FEWEST_ROWS_TO_TUNE = 10
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A design with tuned hyperparameters, and what was computed on the way."""
+    """A structure with tuned hyperparameters, and what was computed on the way."""
 
-    design: ModelStructure
-    structure: OutputPrior
+    structure: ModelStructure
+    output_prior: OutputPrior
     active: ActiveSet
     points: Floats  # (n, r)
     matrix: ShiftedMatrix
@@ -53,13 +53,13 @@ class Fit:
     @cached_property
     def feeds_back(self) -> bool:
         """Whether the output reads its own past."""
-        return self.structure.output in self.design.signals or bool(self.design.target[2])
+        return self.output_prior.output in self.structure.signals or bool(self.structure.target[2])
 
     @cached_property
     def posterior(self) -> Posterior:
         found = self.evidence
         rotated, misfit = found.factor @ found.weights, found.level * self.rows
-        return Posterior(self.structure, self.active, found.factor, rotated, misfit, self.rows)
+        return Posterior(self.output_prior, self.active, found.factor, rotated, misfit, self.rows)
 
     @cached_property
     def residual(self) -> Floats:
@@ -69,83 +69,89 @@ class Fit:
 
 @dataclass(eq=False)
 class Fitter:
-    """Fits designs of one output to a sample, and adds up the work."""
+    """Fits structures of one output to a data set, and adds up the work."""
 
-    sample: EstimationData
+    data: EstimationData
     budget: int
     noise_floor: float = 0.0  # standardised variance
-    share: float = 1.0  # the sample's part of the rows that the model will learn from
+    share: float = 1.0  # the data set's part of the rows that the model will learn from
     limits: tuple[float, float] = (-np.inf, np.inf)
     work: float = 0.0
     costs: dict[int, float] = field(default_factory=dict)  # the lowest J for each p
 
     def measured(self, output: int) -> int:
         """How many scored rows hold a measurement of an output."""
-        return int(np.count_nonzero(self.sample.scored & ~np.isnan(self.sample.record[:, output])))
+        return int(np.count_nonzero(self.data.scored & ~np.isnan(self.data.record[:, output])))
 
-    def fit(self, design: ModelStructure, rounds: int = 1) -> Fit | None:
-        """Tune noise and amplitudes; None if the design does not suit the sample or budget."""
-        sample, room = self.sample, (self.budget - len(design.linear)) // design.depth
-        if len(sample) <= max(sample.reach, design.memory) or room < (3 if design.window else 0):
+    def fit(self, structure: ModelStructure, rounds: int = 1) -> Fit | None:
+        """Tune noise and amplitudes; None if the structure does not suit the data set or budget."""
+        data, room = self.data, (self.budget - len(structure.linear)) // structure.depth
+        if len(data) <= max(data.reach, structure.memory) or room < (3 if structure.window else 0):
             return None
-        structure = self._outline(design)
-        used = structure.learnable(sample.record) & sample.scored
+        output_prior = self._outline(structure)
+        used = output_prior.learnable(data.record) & data.scored
         rows = int(np.count_nonzero(used))
-        if rows < max(1 + 4 * len(design.window), 3 * (len(design.linear) - 4)):
+        if rows < max(1 + 4 * len(structure.window), 3 * (len(structure.linear) - 4)):
             return None
-        directions, points = design.directions, np.zeros((len(used), 0))
+        directions, points = structure.directions, np.zeros((len(used), 0))
         active, threshold = ActiveSet.empty(0, 0), 1.0
-        if design.window:
-            z = directions @ sample.values(design.window)
+        if structure.window:
+            z = directions @ data.values(structure.window)
             spread = z[:, used].std(axis=1)
             if not (spread > 1e-12 * np.abs(directions).max(axis=1)).all():
                 return None
             directions = directions / spread[:, None]
-            points = np.ascontiguousarray(z.T / (spread * design.widths))
+            points = np.ascontiguousarray(z.T / (spread * structure.length_scales))
             room = min(room, MOST_WINDOWS)
-            active, threshold = self._cover(design, points, used, min(room, 4 + rows // 2))
-        matrix = structure.design(sample.record, active.encode(points)[0])
+            active, threshold = self._cover(structure, points, used, min(room, 4 + rows // 2))
+        matrix = output_prior.design(data.record, active.encode(points)[0])
         gram = np.zeros((len(matrix.channel),) * 2)
         matrix.add_gram(used, gram)
 
-        names, prior = _prior(design, active.size)
+        names, prior = _prior(structure, active.size)
         power = max(gram[0, 0] / rows, 1e-12)
         floor = max(_NOISE_FLOOR * power, self.noise_floor)
         rounds = rounds if rows >= _FEWEST_ROWS_TO_TUNE else 0
-        noise = max(design.noise or 0.01 * power, floor)
+        noise = max(structure.noise or 0.01 * power, floor)
         found = evidence.maximise(gram, rows, prior, noise, floor, rounds)
-        sizes = len(design.window), active.size, len(matrix.channels), len(gram)
+        sizes = len(structure.window), active.size, len(matrix.channels), len(gram)
         self.work += work.fit(len(used), *sizes, rounds)
 
-        cost = found.cost + rows * np.log(structure.scale)
-        self.costs[design.p] = float(min(cost, self.costs.get(design.p, np.inf)))
+        cost = found.cost + rows * np.log(output_prior.scale)
+        self.costs[structure.p] = float(min(cost, self.costs.get(structure.p, np.inf)))
 
         values = zip(found.prior.amplitude.tolist(), found.prior.decay.tolist(), strict=True)
-        priors = design.priors | dict(zip(names, values, strict=True))
-        design = replace(design, directions=directions, priors=priors, noise=found.noise)
-        variances, count = found.prior.variances, len(design.linear)
+        priors = structure.priors | dict(zip(names, values, strict=True))
+        structure = replace(structure, directions=directions, priors=priors, noise=found.noise)
+        variances, count = found.prior.variances, len(structure.linear)
         tuned = replace(
-            structure,
-            projection=directions / design.widths[:, None],
+            output_prior,
+            projection=directions / structure.length_scales[:, None],
             linear_prior=variances[:count],
-            lag_prior=variances[count : count + design.depth] if design.window else np.ones(1),
+            lag_prior=variances[count : count + structure.depth]
+            if structure.window
+            else np.ones(1),
             noise=found.noise,
             least_noise=floor,
             threshold=threshold,
-            capacity=min(room, active.size * 3 // 2 + 4) if design.window else 0,
+            capacity=min(room, active.size * 3 // 2 + 4) if structure.window else 0,
         )
-        return Fit(design, tuned, active, points, matrix, used, gram, found)
+        return Fit(structure, tuned, active, points, matrix, used, gram, found)
 
-    def _outline(self, design: ModelStructure) -> OutputPrior:
-        """The design's taps, with placeholders for everything that is tuned."""
-        taps = tap_array([design.target]), tap_array(design.linear), tap_array(design.window)
-        priors = np.ones(len(design.linear)), np.ones(design.depth)
+    def _outline(self, structure: ModelStructure) -> OutputPrior:
+        """The structure's taps, with placeholders for everything that is tuned."""
+        taps = (
+            tap_array([structure.target]),
+            tap_array(structure.linear),
+            tap_array(structure.window),
+        )
+        priors = np.ones(len(structure.linear)), np.ones(structure.depth)
         return OutputPrior(
-            self.sample.scaling, *taps, design.directions, *priors, 1.0, 1.0, 0, 0.0, self.limits
+            self.data.scaling, *taps, structure.directions, *priors, 1.0, 1.0, 0, 0.0, self.limits
         )
 
     def _cover(
-        self, design: ModelStructure, points: Floats, used: Flags, room: int
+        self, structure: ModelStructure, points: Floats, used: Flags, room: int
     ) -> tuple[ActiveSet, float]:
         """Choose the active set among evenly spaced and outlying points; and its threshold."""
         rows = np.flatnonzero(used)
@@ -155,28 +161,30 @@ class Fitter:
             outer = np.sort(np.argpartition(distance, -_PIVOT_POINTS // 4)[-_PIVOT_POINTS // 4 :])
             even = np.arange(0, len(rows), 1 + len(rows) // (_PIVOT_POINTS * len(seen)))
             rows = rows[np.concatenate([seen.argmin(axis=1), seen.argmax(axis=1), outer, even])]
-        amplitude, decay = design.priors.get(NONLINEAR, _first_prior(design))
-        total = amplitude * np.exp(-decay * np.arange(design.depth)).sum()
-        wanted = float(np.clip(_UNRESOLVED * design.noise / total, 10 * SMALLEST_THRESHOLD, 1e-2))
-        active, left = ActiveSet.covering(points[rows], self.sample.times[rows], wanted, room)
+        amplitude, decay = structure.priors.get(NONLINEAR, _first_prior(structure))
+        total = amplitude * np.exp(-decay * np.arange(structure.depth)).sum()
+        wanted = float(
+            np.clip(_UNRESOLVED * structure.noise / total, 10 * SMALLEST_THRESHOLD, 1e-2)
+        )
+        active, left = ActiveSet.covering(points[rows], self.data.times[rows], wanted, room)
         return active, max(left, wanted)
 
 
-def _first_prior(design: ModelStructure) -> tuple[float, float]:
+def _first_prior(structure: ModelStructure) -> tuple[float, float]:
     """The nonlinearity starts out able to explain all that is left, and more."""
-    return 30.0 * design.noise or 1.0, 0.1
+    return 30.0 * structure.noise or 1.0, 0.1
 
 
-def _prior(design: ModelStructure, windows: int) -> tuple[list[str], Prior]:
+def _prior(structure: ModelStructure, windows: int) -> tuple[list[str], Prior]:
     firsts: dict[str, tuple[int, int]] = {}
     places: list[tuple[int, int]] = []
-    for tap in design.linear:
+    for tap in structure.linear:
         group, first = firsts.setdefault(group_of(tap), (len(firsts), len(places)))
         places.append((group, len(places) - first))
     names = list(firsts)
-    values = [design.priors.get(name, (1.0, 0.1)) for name in names]
-    if design.window:
-        places += [(len(names), h) for h in range(design.depth)] * windows
+    values = [structure.priors.get(name, (1.0, 0.1)) for name in names]
+    if structure.window:
+        places += [(len(names), h) for h in range(structure.depth)] * windows
         names.append(NONLINEAR)
-        values.append(design.priors.get(NONLINEAR, _first_prior(design)))
+        values.append(structure.priors.get(NONLINEAR, _first_prior(structure)))
     return names, Prior(*np.array(places).T, *np.array(values).T)

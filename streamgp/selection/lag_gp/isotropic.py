@@ -30,7 +30,7 @@ def stated_learner(
     assert kernel.p is not None and kernel.theta is not None
     squared_length, amplitude, decay, noise = kernel.theta
     window, depth = window_of(kernel, kernel.p, outputs, signals), kernel.memory - kernel.p + 1
-    structure = OutputPrior(
+    output_prior = OutputPrior(
         scaling=np.array([np.zeros(signals), np.ones(signals)]),
         target=tap_array([(output, 0, 0)]),
         linear=tap_array([]),
@@ -42,14 +42,14 @@ def stated_learner(
         threshold=max(kernel.threshold, SMALLEST_THRESHOLD),
         capacity=budget // depth,
     )
-    return replace(Learner.start(structure), stated_noise=noise)
+    return replace(Learner.start(output_prior), stated_noise=noise)
 
 
 def best_fit(fitter: Fitter, kernel: Isotropic, output: int) -> Fit | None:
-    """ML-II over p, l², λ1², λ2² and σn², for a sample with the identity as its scaling."""
-    sample, fits = fitter.sample, []
+    """ML-II over p, l², λ1², λ2² and σn², for a data set with the identity as its scaling."""
+    data, fits = fitter.data, []
     for p in [kernel.p] if kernel.p else range(1, min(3, kernel.memory) + 1):
-        window = window_of(kernel, p, sample.outputs, sample.record.shape[1])
+        window = window_of(kernel, p, data.outputs, data.record.shape[1])
         outline = ModelStructure(
             (output, 0, 0),
             (),
@@ -65,17 +65,17 @@ def best_fit(fitter: Fitter, kernel: Isotropic, output: int) -> Fit | None:
 
 def _best_length(fitter: Fitter, first: Fit) -> Fit:
     """Walk the length-scale by factors that shrink, for as long as J falls."""
-    gains = first.design.directions.diagonal()  # 1 / each tap's spread
+    gains = first.structure.directions.diagonal()  # 1 / each tap's spread
 
     def at(length: float, near: Fit) -> Fit:
-        return fitter.fit(replace(near.design, widths=length * gains), rounds=3) or near
+        return fitter.fit(replace(near.structure, length_scales=length * gains), rounds=3) or near
 
     length = 2.0 / float(gains.min())
     best = at(length, first)
     for factor in (2.0, 0.5, 1.3, 1 / 1.3):
         for _ in range(6):
-            trial = at(length * factor, best)
-            if trial.evidence.cost >= best.evidence.cost:
+            candidate = at(length * factor, best)
+            if candidate.evidence.cost >= best.evidence.cost:
                 break
-            best, length = trial, length * factor
+            best, length = candidate, length * factor
     return best

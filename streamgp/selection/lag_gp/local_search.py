@@ -9,9 +9,9 @@ from streamgp.compiled import Floats
 from streamgp.selection.lag_gp.directions import improve
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
 from streamgp.selection.lag_gp.moves import (
+    LENGTH_SCALE_MOVES,
     LINEAR_MOVES,
     MOVES,
-    WIDTH_MOVES,
     Context,
     Move,
     longer_window,
@@ -20,16 +20,16 @@ from streamgp.selection.lag_gp.rating import Rating, one_step_cost
 from streamgp.selection.lag_gp.structure import ModelStructure
 
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
-_HOPELESS = 0.1  # a fit that loses this much one step ahead is not simulated
-_LEAST_HOPE = 3e-4
+_FAR_BEHIND = 0.1  # a fit that loses this much one step ahead is not simulated
+_LEAST_IMPROVEMENT = 3e-4
 
 
 @dataclass(eq=False)
 class LocalSearch:
-    """One line of the search. It can be paused, and carried on at a later refit.
+    """One start of the local search. It can be paused, and carried on at a later refit.
 
     `expected_gains` holds what each move may gain, and the best is tried next. A move that fails
-    loses its hope; one that gains keeps that gain, and gives a share of it to all the others.
+    drops to zero; one that gains keeps that gain, and gives a share of it to all the others.
     """
 
     context: Context
@@ -44,13 +44,13 @@ class LocalSearch:
         cls,
         context: Context,
         fit: Fit,
-        hope: float,
+        expected_improvement: float,
         steps: int = 0,
         expected_gains: Floats | None = None,
     ) -> "LocalSearch":
-        """Start from a fit, after `steps` steps on its directions; `hope` adds to the gains."""
+        """Start from a fit, after `steps` steps on its directions."""
         fit = improve(context.fitter, fit, steps, 2 * _TOLERANCE)
-        fresh = hope * _shares(context, fit)
+        fresh = expected_improvement * _shares(context, fit)
         if expected_gains is not None and len(expected_gains) == len(fresh):
             fresh += expected_gains
         return cls(context, fit, fresh, context.rate(context.fitter, fit))
@@ -60,28 +60,33 @@ class LocalSearch:
         return self.rating.cost
 
     @property
-    def hope(self) -> float:
-        """What the next move may gain; zero once the line has ended."""
-        return float(self.expected_gains.max()) if self.expected_gains.max() > _LEAST_HOPE else 0.0
+    def expected_improvement(self) -> float:
+        """What the next move may gain; zero once the start has ended."""
+        return (
+            float(self.expected_gains.max())
+            if self.expected_gains.max() > _LEAST_IMPROVEMENT
+            else 0.0
+        )
 
     def retune(self, fitter: Fitter) -> None:
-        """Tune the same design on a larger sample. Its rating stays, to be comparable."""
-        design = self.fit.design
-        if 16 <= design.p < 48:  # a long filter's tail is too faint to show on the small sample
-            design = next(longer_window(self.context, self.fit), design)
-        if design.window and (fit := fitter.fit(design)) is not None:
+        """Tune the same structure on a larger data set. Its rating stays, to be comparable."""
+        structure = self.fit.structure
+        # A long filter's tail is too faint to show on the small data set.
+        if 16 <= structure.p < 48:
+            structure = next(longer_window(self.context, self.fit), structure)
+        if structure.window and (fit := fitter.fit(structure)) is not None:
             self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
 
     def encourage(self, gain: float) -> None:
         self.expected_gains += gain * _shares(self.context, self.fit)
 
     def advance(self, until: float) -> None:
-        """Climb until no move helps, or the fitter's work reaches `until`."""
-        while self.hope and self.context.fitter.work < until:
+        """Search until no move helps, or the fitter's work reaches `until`."""
+        while self.expected_improvement and self.context.fitter.work < until:
             self.step()
 
     def step(self) -> "LocalSearch | None":
-        """Try the most hopeful move. If it adds a direction, the line without it is returned.
+        """Try the most promising move. If it adds a direction, the start without it is returned.
 
         A second direction can stand in for lags that the first still lacks, and it slows every
         later move, so the plainer model stays in the search.
@@ -97,51 +102,58 @@ class LocalSearch:
         self.encourage(gain)
         self.expected_gains[index] = gain
         self.spent += self.context.fitter.work - before
-        return plainer if len(self.fit.design.widths) > len(plainer.fit.design.widths) else None
+        return (
+            plainer
+            if len(self.fit.structure.length_scales) > len(plainer.fit.structure.length_scales)
+            else None
+        )
 
     def _try(self, move: Move) -> float:
         """Take the first of a move's fits that lowers the cost. Returns the gain."""
         fitter, current = self.context.fitter, self.fit
-        standing = one_step_cost(fitter, current)
+        baseline = one_step_cost(fitter, current)
         for start in self._fits(move):
-            behind = one_step_cost(fitter, start) - standing
-            trial = improve(fitter, start, move.steps, 2 * _TOLERANCE, behind)
-            hopeless = one_step_cost(fitter, trial) > standing + _HOPELESS
-            if trial is current or (hopeless and not self.rating.trusts):
+            behind = one_step_cost(fitter, start) - baseline
+            candidate = improve(fitter, start, move.steps, 2 * _TOLERANCE, behind)
+            far_behind = one_step_cost(fitter, candidate) > baseline + _FAR_BEHIND
+            if candidate is current or (far_behind and not self.rating.regularisations):
                 continue
-            rating = self.context.rate(fitter, trial)
-            gain, smaller = self.cost - rating.cost, _size(trial.design) < _size(current.design)
+            rating = self.context.rate(fitter, candidate)
+            gain, smaller = (
+                self.cost - rating.cost,
+                _size(candidate.structure) < _size(current.structure),
+            )
             if gain > (0.0 if smaller else _TOLERANCE):
-                self.fit, self.rating = trial, rating
+                self.fit, self.rating = candidate, rating
                 return gain
         return 0.0
 
     def _fits(self, move: Move) -> Iterator[Fit]:
-        if move.designs is None:
+        if move.structures is None:
             yield self.fit
             return
-        seen = {_identity(self.fit.design)}
-        for design in move.designs(self.context, self.fit):
-            if _identity(design) not in seen and self.context.space.allows(design):
-                seen.add(_identity(design))
-                if (fit := self.context.fitter.fit(design, move.rounds)) is not None:
+        seen = {_identity(self.fit.structure)}
+        for structure in move.structures(self.context, self.fit):
+            if _identity(structure) not in seen and self.context.space.allows(structure):
+                seen.add(_identity(structure))
+                if (fit := self.context.fitter.fit(structure, move.rounds)) is not None:
                     yield fit
 
 
 def _moves(context: Context, fit: Fit) -> tuple[Move, ...]:
-    if context.widths_only:
-        return WIDTH_MOVES
-    return MOVES if fit.design.window else LINEAR_MOVES
+    if context.length_scales_only:
+        return LENGTH_SCALE_MOVES
+    return MOVES if fit.structure.window else LINEAR_MOVES
 
 
 def _shares(context: Context, fit: Fit) -> Floats:
     return np.array([move.share for move in _moves(context, fit)])
 
 
-def _size(design: ModelStructure) -> int:
-    return len(design.linear) + len(design.window) + design.depth
+def _size(structure: ModelStructure) -> int:
+    return len(structure.linear) + len(structure.window) + structure.depth
 
 
-def _identity(design: ModelStructure) -> tuple[object, ...]:
-    arrays = design.widths.tobytes(), design.directions.tobytes()
-    return design.linear, design.window, design.depth, *arrays
+def _identity(structure: ModelStructure) -> tuple[object, ...]:
+    arrays = structure.length_scales.tobytes(), structure.directions.tobytes()
+    return structure.linear, structure.window, structure.depth, *arrays

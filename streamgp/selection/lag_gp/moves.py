@@ -1,4 +1,4 @@
-"""The steps of the structure search: each yields designs that differ a little from a fit."""
+"""The steps of the structure search: each yields structures that differ a little from a fit."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -15,9 +15,9 @@ from streamgp.selection.lag_gp.space import Space, lags_of
 from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure
 from streamgp.signals.taps import CONSTANT, Tap
 
-FIRST_WIDTH = 2.0
+FIRST_LENGTH_SCALE = 2.0
 _MOST_DIRECTIONS = 5
-_WIDTHS = (0.15, 12.0)
+_LENGTH_SCALES = (0.15, 12.0)
 _MOST_WINDOW_TAPS = 96
 _MOST_LAGS = 64  # a signal with this many lags gets no more
 _ENOUGH_LAGS = 28  # nor with this many, when all of a nonlinear model grows at once
@@ -34,15 +34,15 @@ class Context:
     rate: Callable[[Fitter, Fit], Rating] = as_fitted
 
     feedback_in_window: bool = True
-    widths_only: bool = False
+    length_scales_only: bool = False
 
     @property
     def rows(self) -> int:
         return self.fitter.measured(self.space.output)
 
-    def pool(self, design: ModelStructure) -> set[Tap]:
+    def pool(self, structure: ModelStructure) -> set[Tap]:
         """Taps from which a new direction may be made."""
-        space, used = self.space, lags_of(design.linear)
+        space, used = self.space, lags_of(structure.linear)
         count = int(np.clip(24 // max(len(space.lags), 1), 2, 10))
         pool = space.leading(space.lags, count)
         for signal, lag in [*self.peaks, *((signal, lags[0] + 1) for signal, lags in used.items())]:
@@ -51,10 +51,10 @@ class Context:
 
 
 class Move(NamedTuple):
-    designs: (
+    structures: (
         Callable[[Context, Fit], Iterator[ModelStructure]] | None
     )  # None changes only the directions
-    share: float  # how much hope a gain elsewhere gives it
+    share: float  # how much expected improvement a gain elsewhere gives it
     rounds: int = 1  # of evidence updates
     steps: int = 0  # of Levenberg-Marquardt
 
@@ -73,72 +73,80 @@ def _grown(
 
 
 def _deeper(context: Context, fit: Fit) -> int:
-    design = fit.design
-    deepest = max(_deepest(context, design, fit.active.size), design.depth)
-    return min(design.depth * 3 // 2 + 1, deepest) if design.window else 1
+    structure = fit.structure
+    deepest = max(_deepest(context, structure, fit.active.size), structure.depth)
+    return min(structure.depth * 3 // 2 + 1, deepest) if structure.window else 1
 
 
-def _deepest(context: Context, design: ModelStructure, windows: float) -> int:
+def _deepest(context: Context, structure: ModelStructure, windows: float) -> int:
     """A long filter may not take the room that later, wider swings need for their windows."""
-    room = (context.fitter.budget - len(design.linear)) / max(1.25 * windows, 1)
+    room = (context.fitter.budget - len(structure.linear)) / max(1.25 * windows, 1)
     return int(np.clip(room, _ALWAYS_AFFORDABLE, _DEEPEST))
 
 
 def longer_memory(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """More of every lag at once: noise at the output needs them all."""
-    design, space = fit.design, context.space
+    structure, space = fit.structure, context.space
     taps = _grown(
-        space, design.linear, list(space.lags), False, _ENOUGH_LAGS if design.window else _MOST_LAGS
+        space,
+        structure.linear,
+        list(space.lags),
+        False,
+        _ENOUGH_LAGS if structure.window else _MOST_LAGS,
     )
-    yield replace(design.with_linear(taps), depth=_deeper(context, fit))
+    yield replace(structure.with_linear(taps), depth=_deeper(context, fit))
 
 
 def longer_linear(context: Context, fit: Fit) -> Iterator[ModelStructure]:
-    design, space = fit.design, context.space
+    structure, space = fit.structure, context.space
     outputs = [signal for signal in space.lags if signal < space.outputs]
-    yield design.with_linear(_grown(space, design.linear, space.inputs, True))
-    yield design.with_linear(
-        _grown(space, design.linear, outputs, True) | space.leading(outputs, 2)
+    yield structure.with_linear(_grown(space, structure.linear, space.inputs, True))
+    yield structure.with_linear(
+        _grown(space, structure.linear, outputs, True) | space.leading(outputs, 2)
     )
 
 
 def other_depth(context: Context, fit: Fit) -> Iterator[ModelStructure]:
-    if fit.design.window:
-        yield replace(fit.design, depth=_deeper(context, fit))
-        yield replace(fit.design, depth=max(fit.design.depth * 2 // 3, 1))
+    if fit.structure.window:
+        yield replace(fit.structure, depth=_deeper(context, fit))
+        yield replace(fit.structure, depth=max(fit.structure.depth * 2 // 3, 1))
 
 
 def tracked_lags(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Bring in the lags that the tracker points to, and signals that were left out."""
-    design, space = fit.design, context.space
+    structure, space = fit.structure, context.space
     for signal, lag in context.peaks:
-        if signal != space.output and lag not in lags_of(design.linear).get(signal, ()):
-            yield design.with_linear({*design.linear} | space.taps(signal, range(lag - 3, lag + 5)))
-    yield design.with_linear({*design.linear} | space.leading({*space.lags} - design.signals, 3))
+        if signal != space.output and lag not in lags_of(structure.linear).get(signal, ()):
+            yield structure.with_linear(
+                {*structure.linear} | space.taps(signal, range(lag - 3, lag + 5))
+            )
+    yield structure.with_linear(
+        {*structure.linear} | space.leading({*space.lags} - structure.signals, 3)
+    )
 
 
 def fewer_lags(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Drop the taps at either end of each signal's lags whose weights may well be zero."""
-    design, found, count = fit.design, fit.evidence, len(fit.design.linear)
+    structure, found, count = fit.structure, fit.evidence, len(fit.structure.linear)
     errors = found.noise * inverse_diagonal(found.factor)[:count]
-    strength = dict(zip(design.linear, found.weights[:count] ** 2 / errors, strict=True))
+    strength = dict(zip(structure.linear, found.weights[:count] ** 2 / errors, strict=True))
     for needed in (9.0, 2.0) if count < 40 else (2.0,):
-        strong = lags_of(tap for tap in design.linear if strength[tap] > needed)
+        strong = lags_of(tap for tap in structure.linear if strength[tap] > needed)
         spans = [context.space.taps(s, range(lags[0], lags[-1] + 1)) for s, lags in strong.items()]
-        yield design.with_linear(set().union(*spans) & {*design.linear} | {CONSTANT})
-    by_signal = lags_of(design.linear)
+        yield structure.with_linear(set().union(*spans) & {*structure.linear} | {CONSTANT})
+    by_signal = lags_of(structure.linear)
     if len(by_signal) > 2:
         weakest = min(by_signal, key=lambda s: sum(v for t, v in strength.items() if t[0] == s))
-        yield design.with_linear({tap for tap in design.linear if tap[0] != weakest})
-    yield design.with_linear(_heads(context.space, design.linear) | {CONSTANT})
+        yield structure.with_linear({tap for tap in structure.linear if tap[0] != weakest})
+    yield structure.with_linear(_heads(context.space, structure.linear) | {CONSTANT})
 
 
 def longer_window(context: Context, fit: Fit) -> Iterator[ModelStructure]:
-    design = fit.design
-    taps = _grown(context.space, design.window, list(context.space.lags), True)
-    room = {tap for tap in taps if _fits_window(context.space, tap, design.depth)}
-    if design.window and len(room) <= _MOST_WINDOW_TAPS:
-        yield design.with_window(room | {*design.window})
+    structure = fit.structure
+    taps = _grown(context.space, structure.window, list(context.space.lags), True)
+    room = {tap for tap in taps if _fits_window(context.space, tap, structure.depth)}
+    if structure.window and len(room) <= _MOST_WINDOW_TAPS:
+        yield structure.with_window(room | {*structure.window})
 
 
 def _fits_window(space: Space, tap: Tap, depth: int) -> bool:
@@ -146,36 +154,38 @@ def _fits_window(space: Space, tap: Tap, depth: int) -> bool:
 
 
 def more_signals_in_window(context: Context, fit: Fit) -> Iterator[ModelStructure]:
-    design, space = fit.design, context.space
-    absent = design.signals - {tap[0] for tap in design.window}
+    structure, space = fit.structure, context.space
+    absent = structure.signals - {tap[0] for tap in structure.window}
     if not context.feedback_in_window:
         absent -= {*range(space.outputs)}
-    if design.window and absent:
-        used = lags_of(design.linear)
+    if structure.window and absent:
+        used = lags_of(structure.linear)
         added = [space.taps(signal, used[signal][:3]) for signal in absent]
-        yield design.with_window({*design.window}.union(*added))
+        yield structure.with_window({*structure.window}.union(*added))
 
 
 def shorter_window(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Drop the taps that hardly count in any direction."""
-    design = fit.design
-    if len(design.window) > len(design.widths):
-        sizes = np.abs(design.directions) * context.fitter.sample.values(design.window).std(axis=1)
+    structure = fit.structure
+    if len(structure.window) > len(structure.length_scales):
+        sizes = np.abs(structure.directions) * context.fitter.data.values(structure.window).std(
+            axis=1
+        )
         shares = (sizes / sizes.max(axis=1, keepdims=True)).max(axis=0)
-        for least in (0.25, 0.06) if design.p < 20 else ():
-            yield design.with_window(
-                {t for t, s in zip(design.window, shares, strict=True) if s > least}
+        for least in (0.25, 0.06) if structure.p < 20 else ():
+            yield structure.with_window(
+                {t for t, s in zip(structure.window, shares, strict=True) if s > least}
             )
-        yield _projected(context, fit, _heads(context.space, design.window))
+        yield _projected(context, fit, _heads(context.space, structure.window))
 
 
 def _projected(context: Context, fit: Fit, taps: set[Tap]) -> ModelStructure:
-    """The design over fewer taps, with the directions that come closest to the present z."""
-    design, shorter = fit.design, fit.design.with_window(taps)
-    old, new = (context.fitter.sample.values(d.window)[:, fit.used] for d in (design, shorter))
+    """The structure over fewer taps, with the directions that come closest to the present z."""
+    structure, shorter = fit.structure, fit.structure.with_window(taps)
+    old, new = (context.fitter.data.values(d.window)[:, fit.used] for d in (structure, shorter))
     gram = new @ new.T
     gram += np.diag(1e-6 * gram.diagonal() + 1e-12)
-    missing = design.directions @ old - shorter.directions @ new
+    missing = structure.directions @ old - shorter.directions @ new
     return replace(
         shorter, directions=shorter.directions + np.linalg.solve(gram, new @ missing.T).T
     )
@@ -187,43 +197,47 @@ def _heads(space: Space, taps: tuple[Tap, ...]) -> set[Tap]:
     return set().union(*heads)
 
 
-def other_widths(context: Context, fit: Fit) -> Iterator[ModelStructure]:
-    design = fit.design
-    for index in range(len(design.widths)):
+def other_length_scales(context: Context, fit: Fit) -> Iterator[ModelStructure]:
+    structure = fit.structure
+    for index in range(len(structure.length_scales)):
         for factor in (0.65, 1.6):
-            widths = design.widths.copy()
-            widths[index] *= factor
-            if _WIDTHS[0] <= widths[index] <= _WIDTHS[1]:
+            length_scales = structure.length_scales.copy()
+            length_scales[index] *= factor
+            if _LENGTH_SCALES[0] <= length_scales[index] <= _LENGTH_SCALES[1]:
                 # A wider kernel needs a much larger amplitude to bend as far.
-                amplitude, decay = design.priors[NONLINEAR]
-                prior = amplitude * factor ** (3 / len(widths)), decay
-                depth = min(design.depth, _deepest(context, design, fit.active.size / factor**0.7))
-                priors = design.priors | {NONLINEAR: prior}
-                yield replace(design, widths=widths, depth=depth, priors=priors)
+                amplitude, decay = structure.priors[NONLINEAR]
+                prior = amplitude * factor ** (3 / len(length_scales)), decay
+                depth = min(
+                    structure.depth, _deepest(context, structure, fit.active.size / factor**0.7)
+                )
+                priors = structure.priors | {NONLINEAR: prior}
+                yield replace(structure, length_scales=length_scales, depth=depth, priors=priors)
 
 
 def new_direction(context: Context, fit: Fit) -> Iterator[ModelStructure]:
-    design = fit.design
-    if 0 < len(design.widths) < _MOST_DIRECTIONS:
-        proposals = propose(context.fitter, fit, context.pool(design))
+    structure = fit.structure
+    if 0 < len(structure.length_scales) < _MOST_DIRECTIONS:
+        proposals = propose(context.fitter, fit, context.pool(structure))
         for proposal in [p for p in proposals if len(p.directions) == 1][:2]:
-            yield design.with_direction(
-                proposal.directions[0], max(1.5 * FIRST_WIDTH, design.widths.max())
+            yield structure.with_direction(
+                proposal.directions[0], max(1.5 * FIRST_LENGTH_SCALE, structure.length_scales.max())
             )
 
 
 def fewer_directions(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     """Leave out the combination of directions along which the nonlinearity changes least."""
-    design = fit.design
-    if len(design.widths) > 1:
+    structure = fit.structure
+    if len(structure.length_scales) > 1:
         rows = np.flatnonzero(fit.used)[:: 1 + fit.rows // 1024]
         slope = slopes(fit.points[rows], fit.active.centres, fit.posterior.mean.heights)
         bends = (slope - slope.mean(axis=1, keepdims=True)).reshape(len(slope), -1)
         spread = np.linalg.cholesky(np.cov(fit.points[rows].T) + 1e-9 * np.eye(len(slope)))
         axes = np.linalg.eigh(spread.T @ bends @ bends.T @ spread)[1][:, :0:-1]
         axes *= np.where(axes[0] < 0, -1.0, 1.0)
-        directions = np.linalg.solve(spread.T, axes).T @ fit.structure.projection
-        yield replace(design, directions=directions, widths=np.sort(design.widths)[:-1])
+        directions = np.linalg.solve(spread.T, axes).T @ fit.output_prior.projection
+        yield replace(
+            structure, directions=directions, length_scales=np.sort(structure.length_scales)[:-1]
+        )
 
 
 LINEAR_MOVES = (
@@ -232,12 +246,12 @@ LINEAR_MOVES = (
     Move(longer_linear, 0.2),
     Move(fewer_lags, 0.1),
 )
-WIDTH_MOVES = (Move(other_widths, 0.3, 2),)
+LENGTH_SCALE_MOVES = (Move(other_length_scales, 0.3, 2),)
 MOVES = (
     Move(None, 0.7, 0, 3),  # first, or the other moves would be credited with its gain
     Move(longer_window, 0.5, 1, 3),
     Move(longer_memory, 0.45),
-    Move(other_widths, 0.3, 2),
+    Move(other_length_scales, 0.3, 2),
     Move(more_signals_in_window, 0.2, 1, 3),
     Move(fewer_directions, 0.15, 1, 3),
     Move(other_depth, 0.1),

@@ -1,4 +1,4 @@
-"""Share the work among several lines of local search, and carry the best on to the next refit."""
+"""Share the work among several local searches, and carry the best on to the next refit."""
 
 from dataclasses import dataclass
 
@@ -7,76 +7,76 @@ from streamgp.selection.lag_gp.fitting import Fitter
 from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.structure import ModelStructure
 
-_OPTIMISM = (
-    5.0  # a line is followed while it lags the best by less than this many of its expected_gains
-)
-_SAME = 0.003  # lines whose costs are this close have found the same model
+_OPTIMISM = 5.0  # expected improvements by which a start may lag the best and still be followed
+_SAME = 0.003  # starts whose costs are this close have found the same model
 _STILL_IN_THE_RACE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class WarmStart:
-    """Where a line of the search stopped."""
+    """Where a start of the local search stopped."""
 
-    design: ModelStructure
+    structure: ModelStructure
     expected_gains: Floats
 
 
-def by_cost(lines: list[LocalSearch]) -> list[LocalSearch]:
-    return sorted(lines, key=lambda line: line.cost)
+def by_cost(starts: list[LocalSearch]) -> list[LocalSearch]:
+    return sorted(starts, key=lambda start: start.cost)
 
 
-def distinct(lines: list[LocalSearch]) -> list[LocalSearch]:
+def distinct(starts: list[LocalSearch]) -> list[LocalSearch]:
     """From best to worst, without those that repeat a better one."""
     kept: list[LocalSearch] = []
-    for line in by_cost(lines):
-        if not any(_family(c) == _family(line) and line.cost - c.cost < _SAME for c in kept):
-            kept.append(line)
+    for start in by_cost(starts):
+        if not any(_family(c) == _family(start) and start.cost - c.cost < _SAME for c in kept):
+            kept.append(start)
     return kept
 
 
 def share_work(
-    lines: list[LocalSearch], fitter: Fitter, allowance: float, slack: float = 0.0
+    starts: list[LocalSearch], fitter: Fitter, allowance: float, slack: float = 0.0
 ) -> None:
-    """Move by move, advance the lines that may yet win; a better line gets more of the work.
+    """Move by move, advance the starts that may yet win; a better start gets more of the work.
 
-    Lines that branch off are appended.
+    Starts that branch off are appended.
     """
     until = fitter.work + allowance
     while fitter.work < until:
-        ranked = distinct(lines)
-        hopeful = [c for c in ranked if c.hope and _behind(c, ranked[0]) < slack]
-        if not hopeful:
+        ranked = distinct(starts)
+        promising = [c for c in ranked if c.expected_improvement and _behind(c, ranked[0]) < slack]
+        if not promising:
             return
-        line = min(hopeful, key=lambda c: (c.spent + 0.02 * allowance) * 2.0 ** _rank(c, hopeful))
-        if (plainer := line.step()) is not None:
-            lines.append(plainer)
+        start = min(
+            promising, key=lambda c: (c.spent + 0.02 * allowance) * 2.0 ** _rank(c, promising)
+        )
+        if (plainer := start.step()) is not None:
+            starts.append(plainer)
 
 
-def warm_starts_of(lines: list[LocalSearch]) -> list[WarmStart]:
-    """The best line of each family that still has a chance, and the best linear one; best first."""
+def warm_starts_of(starts: list[LocalSearch]) -> list[WarmStart]:
+    """The best start of each family that has a chance, and the best linear one; best first."""
     bests: dict[tuple[bool, ...], LocalSearch] = {}
-    for line in by_cost(lines):
-        bests.setdefault(_family(line), line)
+    for start in by_cost(starts):
+        bests.setdefault(_family(start), start)
     ranked = list(bests.values())
-    linear = [line for line in ranked if not line.fit.design.window][:1]
+    linear = [start for start in ranked if not start.fit.structure.window][:1]
     kept = [c for c in ranked if _behind(c, ranked[0]) < _STILL_IN_THE_RACE or c in linear]
-    return [WarmStart(line.fit.design, line.expected_gains) for line in kept]
+    return [WarmStart(start.fit.structure, start.expected_gains) for start in kept]
 
 
-def _behind(line: LocalSearch, best: LocalSearch) -> float:
-    return line.cost - _OPTIMISM * line.hope - best.cost
+def _behind(start: LocalSearch, best: LocalSearch) -> float:
+    return start.cost - _OPTIMISM * start.expected_improvement - best.cost
 
 
-def _family(line: LocalSearch) -> tuple[bool, ...]:
+def _family(start: LocalSearch) -> tuple[bool, ...]:
     """Kinds of model that a local search hardly moves between."""
-    design, space = line.fit.design, line.context.space
-    fed_back = any(tap[0] < space.outputs for tap in design.window)
-    directions = bool(design.window), len(design.widths) > 1
+    structure, space = start.fit.structure, start.context.space
+    fed_back = any(tap[0] < space.outputs for tap in structure.window)
+    directions = bool(structure.window), len(structure.length_scales) > 1
     return *directions, fed_back, space.output in space.lags, space.integrator
 
 
-def _rank(line: LocalSearch, ranked: list[LocalSearch]) -> int:
-    """0 for the best line, 1 for the best of each other family, and more for their followers."""
-    better = ranked[: ranked.index(line)]
-    return bool(better) + 2 * sum(_family(other) == _family(line) for other in better)
+def _rank(start: LocalSearch, ranked: list[LocalSearch]) -> int:
+    """0 for the best start, 1 for the best of each other family, and more for their followers."""
+    better = ranked[: ranked.index(start)]
+    return bool(better) + 2 * sum(_family(other) == _family(start) for other in better)

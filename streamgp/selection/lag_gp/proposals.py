@@ -26,20 +26,20 @@ def propose(fitter: Fitter, fit: Fit, pool: set[Tap]) -> list[Proposal]:
     Tried are single taps, the linear part's own weights, the change of an existing direction,
     and the principal Hessian directions of the residual, which find products of taps.
     """
-    design, taps = fit.design, ordered(pool | set(fit.design.window))
+    structure, taps = fit.structure, ordered(pool | set(fit.structure.window))
     if not taps:
         return []
     rows = np.flatnonzero(fit.used)[:: 1 + fit.rows // _MOST_ROWS]
-    values = fitter.sample.values(taps)[:, rows]
+    values = fitter.data.values(taps)[:, rows]
     spread, values = values.std(axis=1) + 1e-12, _unit(values)
     residual = fit.residual[rows] - fit.residual[rows].mean()
     residual /= np.linalg.norm(residual) + 1e-150
 
     singles = np.array([tap in pool for tap in taps])
     curved = _principal_hessian(values, residual, singles)
-    linear = dict(zip(design.linear, fit.evidence.weights, strict=False))
+    linear = dict(zip(structure.linear, fit.evidence.weights, strict=False))
     guesses = [np.array([linear.get(tap, 0.0) * (tap in pool) for tap in taps]) * spread]
-    guesses += [_delayed(taps, design.window, row) * spread for row in design.directions]
+    guesses += [_delayed(taps, structure.window, row) * spread for row in structure.directions]
     vectors = np.vstack([curved, guesses, np.eye(len(taps))[singles]])
     z = vectors @ values
     existing = _unit(fit.points[rows].T)

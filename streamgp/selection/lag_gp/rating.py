@@ -6,8 +6,8 @@ import numpy as np
 
 from streamgp.selection.lag_gp import work
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
-from streamgp.selection.lag_gp.refinement import TRUSTS, Refinement
-from streamgp.selection.lag_gp.runs import FreeRun, persistence
+from streamgp.selection.lag_gp.refinement import REGULARISATIONS, Refinement
+from streamgp.selection.lag_gp.runs import FreeRun, autocorrelation_time
 
 _FREE_RUN_WEIGHT = 0.3
 _REFINED_WEIGHT = 0.9
@@ -16,39 +16,39 @@ _MODERATE, _WIDE = 2.5, 12.0  # length-scales
 
 class Rating(NamedTuple):
     cost: float
-    one_step: float  # the one-step part of the cost, charges included
-    free_run: float  # RMS error along the sample, standardised
-    persistence: float  # of those errors
-    trusts: tuple[float, ...] = ()  # how far the weights were refined
+    one_step: float  # the one-step part of the cost, penalties included
+    free_run: float  # RMS error along the data set, standardised
+    autocorrelation_time: float  # of those errors
+    regularisations: tuple[float, ...] = ()  # how far the weights were refined
 
 
 def one_step_cost(fitter: Fitter, fit: Fit) -> float:
-    """J a row, with charges for what the evidence does not integrate over."""
-    found, design = fit.evidence, fit.design
+    """J a row, with penalties for what the evidence does not integrate over."""
+    found, structure = fit.evidence, fit.structure
     occam = found.cost - 0.5 * fit.rows * (1 + np.log(2 * np.pi * found.level))
-    free = np.count_nonzero(design.directions) + 0.5 * len(found.prior.amplitude)
-    charge = occam + 0.4 * np.log(fit.rows) * free + 0.3 * len(design.linear)
+    free = np.count_nonzero(structure.directions) + 0.5 * len(found.prior.amplitude)
+    penalty = occam + 0.4 * np.log(fit.rows) * free + 0.3 * len(structure.linear)
     # The model will learn from more rows than it is tuned on, and can afford more detail.
     share = min(max(fitter.share, 3 * fit.n_features / fit.rows), 1.0)
-    charge = max(charge * share + 0.5 * free * (1 - share), 0.0)
+    penalty = max(penalty * share + 0.5 * free * (1 - share), 0.0)
     # J takes the residuals as independent. With no output lags they may be far from it.
-    repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
-    return float(np.log(fit.one_step) + charge * repeats / fit.rows + _preference(fit))
+    repeats = 1.0 if fit.feeds_back else autocorrelation_time(fit.residual)
+    return float(np.log(fit.one_step) + penalty * repeats / fit.rows + _preference(fit))
 
 
 def _preference(fit: Fit) -> float:
     """What breaks near-ties: 0.01 is worth 1% of error."""
-    design = fit.design
-    time = 0.003 * np.log2(fit.n_features) + 1e-4 * len(design.linear)
-    settling = 0.006 * np.log2(max(design.memory, 16) / 16)  # from the start of every run
+    structure = fit.structure
+    time = 0.003 * np.log2(fit.n_features) + 1e-4 * len(structure.linear)
+    settling = 0.006 * np.log2(max(structure.memory, 16) / 16)  # from the start of every run
     # Fewer directions extrapolate better. So does a wide kernel in feedback, where restoring
     # forces keep growing; what acts on an input tends to saturate instead.
-    own = design.directions**2 @ np.array(
-        [tap[0] == design.target[0] for tap in design.window], float
+    own = structure.directions**2 @ np.array(
+        [tap[0] == structure.target[0] for tap in structure.window], float
     )
-    fed_back = 2 * own > (design.directions**2).sum(axis=1)
-    octaves = np.log2(_WIDE / design.widths)
-    beyond = np.maximum(np.log2(design.widths / _MODERATE), 0.0) * ~fed_back
+    fed_back = 2 * own > (structure.directions**2).sum(axis=1)
+    octaves = np.log2(_WIDE / structure.length_scales)
+    beyond = np.maximum(np.log2(structure.length_scales / _MODERATE), 0.0) * ~fed_back
     rigidity = 0.03 * max(len(octaves) - 1, 0) + np.sum(0.02 * octaves + 0.025 * beyond)
     return float(time + settling + rigidity)
 
@@ -56,10 +56,10 @@ def _preference(fit: Fit) -> float:
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
     """Mostly the one-step cost, and partly the free run of the same weights."""
     one_step = free_run = fit.one_step
-    repeats = 1.0 if fit.feeds_back else persistence(fit.residual)
+    repeats = 1.0 if fit.feeds_back else autocorrelation_time(fit.residual)
     if fit.feeds_back:
-        errors = FreeRun(fitter.sample, [fit.posterior.mean]).errors[fit.used & fitter.sample.free]
-        repeats = persistence(errors[:, 0])
+        errors = FreeRun(fitter.data, [fit.posterior.mean]).errors[fit.used & fitter.data.free]
+        repeats = autocorrelation_time(errors[:, 0])
         free_run = max(float(np.sqrt(np.sum(errors**2) / max(len(errors), 1))), one_step)
         fitter.work += _run_work(fitter, fit)
     cost = one_step_cost(fitter, fit)
@@ -69,19 +69,21 @@ def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
 
 
 def as_refined(fitter: Fitter, fit: Fit) -> Rating:
-    """Mostly the free run after refinement, charged as by Akaike for the weights that it set."""
-    refinement, one_step = Refinement(fitter.sample, fit.posterior), one_step_cost(fitter, fit)
+    """Mostly the free run after refinement, penalised as by Akaike for the weights that it set."""
+    refinement, one_step = Refinement(fitter.data, fit.posterior), one_step_cost(fitter, fit)
     # The structure was chosen on these same rows, which counts as a few weights more.
-    chosen, ratings = 0.25 * (fit.n_features**0.5 + np.count_nonzero(fit.design.directions)), []
-    for count, trust in enumerate(TRUSTS, 1):
-        refinement.loosen(trust)
+    chosen, ratings = 0.25 * (fit.n_features**0.5 + np.count_nonzero(fit.structure.directions)), []
+    for count, regularisation in enumerate(REGULARISATIONS, 1):
+        refinement.loosen(regularisation)
         error = max(float(refinement.run.rms[0]), fit.one_step)
         freedom = refinement.freedom + chosen
-        repeats = persistence(refinement.run.errors[:, 0])
-        charge = freedom * repeats / fit.rows
-        cost = _REFINED_WEIGHT * (np.log(error) + charge) + (1 - _REFINED_WEIGHT) * one_step
-        ratings.append(Rating(float(cost) + 0.01 * count, one_step, error, repeats, TRUSTS[:count]))
-    linearisation = work.sensitivity(len(fitter.sample), fit.n_features)
+        repeats = autocorrelation_time(refinement.run.errors[:, 0])
+        penalty = freedom * repeats / fit.rows
+        cost = _REFINED_WEIGHT * (np.log(error) + penalty) + (1 - _REFINED_WEIGHT) * one_step
+        ratings.append(
+            Rating(float(cost) + 0.01 * count, one_step, error, repeats, REGULARISATIONS[:count])
+        )
+    linearisation = work.sensitivity(len(fitter.data), fit.n_features)
     fitter.work += (
         refinement.runs * _run_work(fitter, fit) + refinement.linearisations * linearisation
     )
@@ -90,5 +92,5 @@ def as_refined(fitter: Fitter, fit: Fit) -> Rating:
 
 def _run_work(fitter: Fitter, fit: Fit) -> float:
     return work.free_run(
-        len(fitter.sample), len(fit.structure.reads), fit.active.size, fit.n_features
+        len(fitter.data), len(fit.output_prior.reads), fit.active.size, fit.n_features
     )

@@ -3,9 +3,9 @@
 One-step fitting is biased when the fed-back outputs are noisy or the plant is oversampled. With
 δ = R (w - posterior mean), Gauss-Newton steps minimise
 
-    trust · log(misfit + |δ|²) + log |free-run error|²
+    λ · log(misfit + |δ|²) + log |free-run error|²
 
-so a small `trust` gives up much one-step accuracy for free-run accuracy, and a large one little.
+so a small λ gives up much one-step accuracy for free-run accuracy, and a large one little.
 """
 
 from dataclasses import replace
@@ -19,8 +19,8 @@ from streamgp.models.lag_gp.sensitivity import feedback_lags, linearise, propaga
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.runs import FreeRun
 
-TRUSTS = (10.0, 1.0, 0.1)
-_STEPS = 3  # at each trust
+REGULARISATIONS = (10.0, 1.0, 0.1)
+_STEPS = 3  # at each regularisation weight
 _CONVERGED = 0.01
 _PIECE = 4096
 _RETREATS = ((1.0, 1.0), (10.0, 0.7), (100.0, 0.3), (1e4, 0.1))  # damping, length of the step
@@ -29,35 +29,37 @@ _RETREATS = ((1.0, 1.0), (10.0, 0.7), (100.0, 0.3), (1e4, 0.1))  # damping, leng
 class Refinement:
     """One output's weights on their way from the one-step optimum towards the free-run one."""
 
-    def __init__(self, sample: EstimationData, fitted: Posterior) -> None:
-        self.sample, self.fitted, self.posterior = sample, fitted, fitted
-        self.run = FreeRun(sample, [fitted.mean])
+    def __init__(self, data: EstimationData, fitted: Posterior) -> None:
+        self.data, self.fitted, self.posterior = data, fitted, fitted
+        self.run = FreeRun(data, [fitted.mean])
         self.freedom = 0.0  # how many weights the free run, and not the one-step fit, has set
         self.runs, self.linearisations = 1, 0
         self._equations: tuple[Floats, Floats] | None = None
 
-    def loosen(self, trust: float) -> None:
-        """Go on to the optimum for a trust, lower than the last."""
+    def loosen(self, regularisation: float) -> None:
+        """Go on to the optimum for a regularisation weight, lower than the last."""
         for _ in range(_STEPS):
-            before = self._objective(self.posterior, self.run, trust)
+            before = self._objective(self.posterior, self.run, regularisation)
             if self._equations is None:
                 with np.errstate(all="ignore"):  # an unstable run overflows, and is left as it is
                     self._equations = self._normal_equations()
             if not np.isfinite(self._equations[0]).all():
                 return
-            self._step(*self._equations, trust, before)
-            if before - self._objective(self.posterior, self.run, trust) < _CONVERGED:
+            self._step(*self._equations, regularisation, before)
+            if before - self._objective(self.posterior, self.run, regularisation) < _CONVERGED:
                 return
 
     def _misfit(self, posterior: Posterior) -> float:
         shift = posterior.rotated - self.fitted.rotated
         return float(self.fitted.noise * max(self.fitted.rows, 1.0) + shift @ shift)
 
-    def _objective(self, posterior: Posterior, run: FreeRun, trust: float) -> float:
-        return float(trust * np.log(self._misfit(posterior)) + np.log(run.squares[0]))
+    def _objective(self, posterior: Posterior, run: FreeRun, regularisation: float) -> float:
+        return float(regularisation * np.log(self._misfit(posterior)) + np.log(run.squares[0]))
 
-    def _step(self, hessian: Floats, gradient: Floats, trust: float, before: float) -> None:
-        current, pull = self.posterior, trust / self._misfit(self.posterior)
+    def _step(
+        self, hessian: Floats, gradient: Floats, regularisation: float, before: float
+    ) -> None:
+        current, pull = self.posterior, regularisation / self._misfit(self.posterior)
         descent = gradient - pull * (current.rotated - self.fitted.rotated)
         for damping, length in _RETREATS:
             factor = factorise(hessian, np.full(len(descent), pull * damping))
@@ -67,20 +69,20 @@ class Refinement:
             if whitened @ whitened < 0.2 * _CONVERGED:
                 return
             moved = replace(current, rotated=current.rotated + length * solve(factor, whitened))
-            run, self.runs = FreeRun(self.sample, [moved.mean]), self.runs + 1
-            if self._objective(moved, run, trust) < before:
+            run, self.runs = FreeRun(self.data, [moved.mean]), self.runs + 1
+            if self._objective(moved, run, regularisation) < before:
                 self.posterior, self.run, self._equations = moved, run, None
                 return
 
     def _normal_equations(self) -> tuple[Floats, Floats]:
         """SᵀS / |e|² and Sᵀe / |e|², with S = ∂run / ∂δ."""
-        sample, posterior, run = self.sample, self.posterior, self.run
+        data, posterior, run = self.data, self.posterior, self.run
         output, size = posterior.structure.output, len(posterior.rotated)
         lags = feedback_lags([posterior])
         saturated = np.isin(run.simulated, posterior.structure.limits)  # it answers to nothing
-        fixed = ~np.isnan(sample.free_run_task((output,))[0][:, output, None]) | saturated
+        fixed = ~np.isnan(data.free_run_task((output,))[0][:, output, None]) | saturated
         past, hessian, gradient = np.zeros((lags, 1, size)), np.zeros((size, size)), np.zeros(size)
-        for start in range(sample.reach, len(sample), _PIECE):
+        for start in range(data.reach, len(data), _PIECE):
             piece = slice(start, start + _PIECE)
             along = linearise(posterior, run.filled[: piece.stop], start, output + 1, lags)
             effects = whiten(posterior.factor, along.rows)

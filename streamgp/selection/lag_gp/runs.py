@@ -1,4 +1,4 @@
-"""Free runs along a sample of kept segments."""
+"""Free runs along a data set of kept segments."""
 
 from collections.abc import Sequence
 
@@ -18,14 +18,14 @@ class FreeRun:
     errors (n, q) is measured minus simulated, standardised, and zero where `scored` is not set.
     """
 
-    def __init__(self, sample: EstimationData, means: Sequence[MeanFunction]) -> None:
+    def __init__(self, data: EstimationData, means: Sequence[MeanFunction]) -> None:
         columns = tuple(mean.output for mean in means)
-        unfilled, self.scored = sample.free_run_task(columns)
+        unfilled, self.scored = data.free_run_task(columns)
         self.filled, self.simulated = unfilled.copy(), np.zeros(self.scored.shape)
-        if len(sample) > sample.reach:
-            self.simulated[sample.reach :] = Simulator.of(means).run(self.filled, sample.reach)
-        gains = sample.scaling[1, columns]
-        errors = np.fmin(sample.record[:, columns] - self.simulated, _FAR_OFF / gains)
+        if len(data) > data.reach:
+            self.simulated[data.reach :] = Simulator.of(means).run(self.filled, data.reach)
+        gains = data.scaling[1, columns]
+        errors = np.fmin(data.record[:, columns] - self.simulated, _FAR_OFF / gains)
         self.errors = np.maximum(errors, -_FAR_OFF / gains) * gains * self.scored
         self.squares = np.einsum("to,to->o", self.errors, self.errors) + 1e-30
 
@@ -34,7 +34,7 @@ class FreeRun:
         return np.sqrt(self.squares / np.maximum(np.count_nonzero(self.scored, axis=0), 1))
 
 
-def persistence(errors: Floats) -> float:
+def autocorrelation_time(errors: Floats) -> float:
     """How many consecutive errors count as one independent one.
 
     This is 1 + 2 Σ ρ(lag), summed over doubling lags until the correlation has died away.

@@ -34,7 +34,7 @@ class Space:
     @classmethod
     def of(
         cls,
-        sample: EstimationData,
+        data: EstimationData,
         output: int,
         options: Options,
         first_lags: list[int],
@@ -44,24 +44,22 @@ class Space:
 
         A `live` model has to go on learning, so it does without signals that have gone.
         """
-        targets = np.flatnonzero(~np.isnan(sample.record[:, output]))
+        targets = np.flatnonzero(~np.isnan(data.record[:, output]))
         lags = {}
-        for signal, values in enumerate(sample.record.T):
+        for signal, values in enumerate(data.record.T):
             known = ~np.isnan(values)
-            there = known[targets - (signal < sample.outputs)]
-            stated = options.output_lags if signal < sample.outputs else options.input_lags
+            there = known[targets - (signal < data.outputs)]
+            stated = options.output_lags if signal < data.outputs else options.input_lags
             first, last = first_lags[signal], options.longest_lag if stated is None else stated
             moves = known.any() and np.ptp(values[known]) > 0
             if moves and first <= last and _usable(there, live):
                 lags[signal] = first, last
-        changes = np.diff(sample.record[:, output]) * sample.scaling[1, output]
+        changes = np.diff(data.record[:, output]) * data.scaling[1, output]
         changes = changes[~np.isnan(changes)]
         smooth = len(changes) > 0 and np.mean(changes**2) < _OVERSAMPLED
         integrator = bool(options.integrator) and output in lags
         differenced = bool(output in lags and smooth) or integrator
-        return cls(
-            output, sample.outputs, lags, differenced, integrator, options.integrator is None
-        )
+        return cls(output, data.outputs, lags, differenced, integrator, options.integrator is None)
 
     @property
     def target(self) -> Tap:
@@ -88,11 +86,11 @@ class Space:
     def linear(self, taps: set[Tap]) -> ModelStructure:
         return ModelStructure(self.target, ordered(taps | {CONSTANT}))
 
-    def allows(self, design: ModelStructure) -> bool:
+    def allows(self, structure: ModelStructure) -> bool:
         return (
-            design.target == self.target
-            and all(self._allows(tap, 1) for tap in design.linear)
-            and all(self._allows(tap, design.depth) for tap in design.window)
+            structure.target == self.target
+            and all(self._allows(tap, 1) for tap in structure.linear)
+            and all(self._allows(tap, structure.depth) for tap in structure.window)
         )
 
     def _allows(self, tap: Tap, depth: int) -> bool:
@@ -101,20 +99,20 @@ class Space:
         level = self.integrator and signal == self.output and not differenced
         return signal < 0 or (first <= lag <= last - differenced - depth + 1 and not level)
 
-    def restrict(self, design: ModelStructure) -> ModelStructure | None:
-        """The design without the taps that are not allowed, or None if that changes its kind."""
+    def restrict(self, structure: ModelStructure) -> ModelStructure | None:
+        """The structure without the taps that are not allowed, or None if that changes its kind."""
 
         def allowed(taps: tuple[Tap, ...], depth: int) -> set[Tap]:
             return {tap for tap in taps if self._allows(tap, depth)}
 
-        if design.target != self.target:
+        if structure.target != self.target:
             return None
-        kept = design.with_linear(allowed(design.linear, 1))
-        if design.window:
-            kept = kept.with_window(allowed(design.window, design.depth))
+        kept = structure.with_linear(allowed(structure.linear, 1))
+        if structure.window:
+            kept = kept.with_window(allowed(structure.window, structure.depth))
         return (
             kept
-            if not design.window or (kept.window and kept.directions.any(axis=1).all())
+            if not structure.window or (kept.window and kept.directions.any(axis=1).all())
             else None
         )
 

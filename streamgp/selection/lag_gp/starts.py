@@ -1,4 +1,4 @@
-"""Where the lines of the structure search begin."""
+"""The starts of the local search."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -7,35 +7,35 @@ import numpy as np
 
 from streamgp.selection.lag_gp.fitting import Fit
 from streamgp.selection.lag_gp.local_search import LocalSearch
-from streamgp.selection.lag_gp.moves import FIRST_WIDTH, Context, fewer_directions
+from streamgp.selection.lag_gp.moves import FIRST_LENGTH_SCALE, Context, fewer_directions
 from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.lag_gp.proposals import propose
 from streamgp.selection.lag_gp.space import lags_of
 from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure
 from streamgp.signals.taps import Tap
 
-_NEW_DATA = 0.02  # the hope that more data give a line
+_NEW_DATA = 0.02  # the expected improvement that more data give a start
 _MANY_SIGNALS = 12
 
 Directions = list[dict[Tap, float]]
 
 
-def resumed(context: Context, lead: WarmStart) -> list[LocalSearch]:
-    """An earlier refit's line, on the present sample and within the present space."""
-    design = context.space.restrict(lead.design)
-    if design is None or (fit := context.fitter.fit(design)) is None:
+def resume(context: Context, warm_start: WarmStart) -> list[LocalSearch]:
+    """An earlier refit's start, on the present data set and within the present space."""
+    structure = context.space.restrict(warm_start.structure)
+    if structure is None or (fit := context.fitter.fit(structure)) is None:
         return []
-    line = LocalSearch.start(
-        _context_for(context, fit), fit, _NEW_DATA + 30 / fit.rows, 0, lead.expected_gains
+    start = LocalSearch.start(
+        _context_for(context, fit), fit, _NEW_DATA + 30 / fit.rows, 0, warm_start.expected_gains
     )
-    line.resumed_at = line.cost
-    return [line]
+    start.resumed_at = start.cost
+    return [start]
 
 
-def plainer(line: LocalSearch) -> list[LocalSearch]:
-    """A line with one direction less."""
-    context = line.context
-    fits = [context.fitter.fit(design, 2) for design in fewer_directions(context, line.fit)]
+def plainer(start: LocalSearch) -> list[LocalSearch]:
+    """A start with one direction less."""
+    context = start.context
+    fits = [context.fitter.fit(structure, 2) for structure in fewer_directions(context, start.fit)]
     return [LocalSearch.start(context, fit, 0.3, 3) for fit in fits if fit is not None]
 
 
@@ -61,31 +61,31 @@ def long_linear(context: Context) -> list[LocalSearch]:
     outputs = space.leading(set(space.lags) - set(space.inputs), 4)
     room = min(fitter.budget - 1, context.rows // 5) - len(outputs)
     count = min(room // max(len(space.inputs), 1), 64)
-    design = space.linear(outputs | space.leading(space.inputs, count))
-    fit = fitter.fit(design, rounds=2) if count >= 16 else None
+    structure = space.linear(outputs | space.leading(space.inputs, count))
+    fit = fitter.fit(structure, rounds=2) if count >= 16 else None
     return [] if fit is None else [LocalSearch.start(context, fit, 0.0)]
 
 
 def nonlinear(linear: LocalSearch, thorough: bool, until: float) -> list[LocalSearch]:
     """Starts on top of a linear fit: the likeliest always, and others while the work lasts."""
-    context, design = linear.context, linear.fit.design
-    base = replace(design, priors={k: v for k, v in design.priors.items() if k != NONLINEAR})
+    context, structure = linear.context, linear.fit.structure
+    base = replace(structure, priors={k: v for k, v in structure.priors.items() if k != NONLINEAR})
     likeliest, others = _directions(linear, thorough)
-    starts, lines = likeliest + others, []
-    for index, directions in enumerate(starts):
+    guesses, starts = likeliest + others, []
+    for index, directions in enumerate(guesses):
         affordable = index < len(likeliest) or context.fitter.work <= until
-        if affordable and directions not in starts[:index]:
+        if affordable and directions not in guesses[:index]:
             for fit in _opened(context, base, directions):
-                lines.append(line := LocalSearch.start(_context_for(context, fit), fit, 0.0, 3))
-                line.encourage(max(linear.cost - line.cost, 0.0) + _NEW_DATA)
-    return lines
+                starts.append(start := LocalSearch.start(_context_for(context, fit), fit, 0.0, 3))
+                start.encourage(max(linear.cost - start.cost, 0.0) + _NEW_DATA)
+    return starts
 
 
 def _directions(linear: LocalSearch, thorough: bool) -> tuple[list[Directions], list[Directions]]:
     """The best proposals, the last output and its change; then pairs, and lesser proposals."""
     context, fit, space = linear.context, linear.fit, linear.context.space
-    pool = context.pool(fit.design)
-    pools = [{tap for tap in pool | {*fit.design.linear} if tap[0] >= space.outputs}]
+    pool = context.pool(fit.structure)
+    pools = [{tap for tap in pool | {*fit.structure.linear} if tap[0] >= space.outputs}]
     pools += [pool] * (space.output in space.lags)
     ranked = [[p.directions for p in propose(context.fitter, fit, taps)] for taps in pools]
     best = [single for each in ranked for single in [d for d in each if len(d) == 1][:1]]
@@ -97,14 +97,14 @@ def _directions(linear: LocalSearch, thorough: bool) -> tuple[list[Directions], 
 
 
 def _opened(context: Context, base: ModelStructure, directions: Directions) -> list[Fit]:
-    design = base
+    structure = base
     for direction in directions:
-        design = design.with_direction(direction, FIRST_WIDTH)
+        structure = structure.with_direction(direction, FIRST_LENGTH_SCALE)
     # Whatever filters the output's past filters the nonlinearity too. With no input, though,
     # the linear lags only stood in for it.
     order = len(lags_of(base.linear).get(context.space.output, ())) * bool(context.space.inputs)
     for depth in (int(np.clip(order // 2, 1, 4)), 1):
-        deep = replace(design, depth=depth)
+        deep = replace(structure, depth=depth)
         if context.space.allows(deep) and (fit := context.fitter.fit(deep, rounds=2)) is not None:
             return [fit]
     return []
@@ -112,5 +112,5 @@ def _opened(context: Context, base: ModelStructure, directions: Directions) -> l
 
 def _context_for(context: Context, fit: Fit) -> Context:
     """A window of inputs alone stays so: outputs in it would gain early and lead astray."""
-    fed_back = any(tap[0] < context.space.outputs for tap in fit.design.window)
-    return replace(context, feedback_in_window=fed_back or not fit.design.window)
+    fed_back = any(tap[0] < context.space.outputs for tap in fit.structure.window)
+    return replace(context, feedback_in_window=fed_back or not fit.structure.window)

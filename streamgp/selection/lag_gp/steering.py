@@ -14,7 +14,7 @@ _PEAKS = 4
 _FEEDBACK_LAGS = 8
 
 
-def relevant_lags(sample: EstimationData, space: Space, residual: Floats) -> list[tuple[int, int]]:
+def relevant_lags(data: EstimationData, space: Space, residual: Floats) -> list[tuple[int, int]]:
     """The (signal, lag) on which a residual (n,), NaN where unknown, depends most.
 
     Each is a peak: the neighbours of a smooth signal's lag look relevant too, and the search
@@ -23,9 +23,9 @@ def relevant_lags(sample: EstimationData, space: Space, residual: Floats) -> lis
     signals = list(space.lags)
     if not signals:
         return []
-    longest = min(max(last for _, last in space.lags.values()), int(sample.age.max()) // 3)
+    longest = min(max(last for _, last in space.lags.values()), int(data.age.max()) // 3)
     tracker = LagTracker(max(longest, 0))
-    tracker.update_many(sample.record[:, signals], residual)
+    tracker.update_many(data.record[:, signals], residual)
     found = tracker.scores()
     scores = (found.scores * found.relevant)[: len(signals)]
     for row, (first, last) in zip(scores, space.lags.values(), strict=True):
@@ -39,17 +39,17 @@ def relevant_lags(sample: EstimationData, space: Space, residual: Floats) -> lis
     return peaks
 
 
-def saturation(sample: EstimationData, output: int) -> tuple[float, float]:
+def saturation(data: EstimationData, output: int) -> tuple[float, float]:
     """The lowest and highest value of an output, where it sticks to them; otherwise infinities.
 
     It sticks if it comes back to exactly that value, far more often than to the next one, and
     stays there while the inputs move.
     """
-    values = sample.record[:, output]
+    values = data.record[:, output]
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     limits = [-np.inf, np.inf]
     if len(levels) >= 16:
-        driven = np.abs(np.diff(sample.record[:, sample.outputs :], axis=0)).sum(axis=1) > 0
+        driven = np.abs(np.diff(data.record[:, data.outputs :], axis=0)).sum(axis=1) > 0
         for side, (end, inner) in enumerate(((0, slice(1, 4)), (-1, slice(-4, -1)))):
             there = values == levels[end]
             visits = np.count_nonzero(there[1:] & ~there[:-1])
@@ -59,30 +59,30 @@ def saturation(sample: EstimationData, output: int) -> tuple[float, float]:
     return limits[0], limits[1]
 
 
-def first_lags(sample: EstimationData, options: Options) -> list[int]:
+def first_lags(data: EstimationData, options: Options) -> list[int]:
     """For each signal, the first lag that a model may use.
 
     Under feedback an input at lag 0 holds the output that is to be predicted, and a model would
     learn the controller. So lag 0 is allowed only where past outputs do not foretell the input.
     """
-    inputs = range(sample.outputs, sample.record.shape[1])
+    inputs = range(data.outputs, data.record.shape[1])
     if options.dead_time or options.feedthrough is not None or options.input_lags == 0:
         firsts = [options.dead_time or int(options.feedthrough is False) for _ in inputs]
     else:
-        firsts = [int(_follows_outputs(sample, signal)) for signal in inputs]
-    return [1] * sample.outputs + firsts
+        firsts = [int(_follows_outputs(data, signal)) for signal in inputs]
+    return [1] * data.outputs + firsts
 
 
-def _follows_outputs(sample: EstimationData, signal: int) -> bool:
+def _follows_outputs(data: EstimationData, signal: int) -> bool:
     """Whether past outputs foretell an input (Granger), or it mirrors them between set points."""
-    lags = range(1, 1 + max(min(_FEEDBACK_LAGS, len(sample) // 40), 1))
+    lags = range(1, 1 + max(min(_FEEDBACK_LAGS, len(data) // 40), 1))
     own = (CONSTANT, *((signal, lag, 0) for lag in lags))
-    past = tuple((output, lag, 0) for output in range(sample.outputs) for lag in lags)
-    taps = (*own, *past, (signal, 0, 0), *((output, 0, 0) for output in range(sample.outputs)))
-    used = complete_rows(sample.record, np.array(sorted(samples_read(tap_array(taps)))))
+    past = tuple((output, lag, 0) for output in range(data.outputs) for lag in lags)
+    taps = (*own, *past, (signal, 0, 0), *((output, 0, 0) for output in range(data.outputs)))
+    used = complete_rows(data.record, np.array(sorted(samples_read(tap_array(taps)))))
     if used.sum() < 2 * len(taps):
         return False
-    values, now = sample.values(taps)[:, used], len(own) + len(past)
+    values, now = data.values(taps)[:, used], len(own) + len(past)
     alone = _unexplained(values[: len(own)], values[now : now + 1])[0]
     news, *surprises = _unexplained(values[:now], values[now:])
     foretold = np.log((alone @ alone + 1e-20) / (news @ news + 1e-20))

@@ -20,7 +20,7 @@ def group_of(tap: Tap) -> str:
 class ModelStructure:
     """Which taps a model reads, and its hyperparameters.
 
-    z_d = directions[d] · window taps has unit variance and the length-scale widths[d].
+    z_d = directions[d] · window taps has unit variance and the length-scale length_scales[d].
     priors maps a group to (amplitude, decay): its i-th lag has the variance
     amplitude · exp(-decay · i).
     """
@@ -29,7 +29,7 @@ class ModelStructure:
     linear: tuple[Tap, ...]
     window: tuple[Tap, ...] = ()
     directions: Floats = field(default_factory=lambda: np.zeros((0, 0)))  # (r, K)
-    widths: Floats = field(default_factory=lambda: np.zeros(0))  # (r,)
+    length_scales: Floats = field(default_factory=lambda: np.zeros(0))  # (r,)
     depth: int = 1  # H
     priors: dict[str, tuple[float, float]] = field(default_factory=dict)
     noise: float = 0.0  # zero until it has been estimated
@@ -57,16 +57,18 @@ class ModelStructure:
     def with_window(self, taps: set[Tap]) -> "ModelStructure":
         """The same directions over other taps; new taps start at zero."""
         window, weights = ordered(taps), dict(zip(self.window, self.directions.T, strict=True))
-        zero = np.zeros(len(self.widths))
+        zero = np.zeros(len(self.length_scales))
         directions = np.array([weights.get(tap, zero) for tap in window]).T
         return replace(self, window=window, directions=directions)
 
-    def with_direction(self, weights: dict[Tap, float], width: float) -> "ModelStructure":
+    def with_direction(self, weights: dict[Tap, float], length_scale: float) -> "ModelStructure":
         """One more dimension of z."""
         wider = self.with_window({*self.window, *weights})
         row = [weights.get(tap, 0.0) for tap in wider.window]
         directions = np.vstack([wider.directions, row])
-        return replace(wider, directions=directions, widths=np.append(self.widths, width))
+        return replace(
+            wider, directions=directions, length_scales=np.append(self.length_scales, length_scale)
+        )
 
 
 def ordered(taps: set[Tap]) -> tuple[Tap, ...]:

@@ -18,16 +18,18 @@ from streamgp.selection.lag_gp.fitting import Fit
 from streamgp.selection.lag_gp.refinement import Refinement
 from streamgp.selection.lag_gp.runs import FreeRun
 
-_PARTS = 12  # of the sample, whose errors show how sure a comparison is
-_SHORT = range(600, 3000)  # rows; a short sample gets more folds, so that each leaves less out
+_PARTS = 12  # of the data set, whose errors show how sure a comparison is
+_SHORT = range(600, 3000)  # rows; a short data set gets more folds, so that each leaves less out
 
 
 class Folds:
-    """A fit's structure, learned on each fold of a sample and refined as far as `trusts` goes."""
+    """A fit's structure, learned on each fold and refined with each of `regularisations`."""
 
-    def __init__(self, fit: Fit, sample: EstimationData, trusts: tuple[float, ...] = ()) -> None:
-        self.fit, self.sample, self.trusts = fit, sample, trusts
-        self._parts = learn_parts(fit.structure, fit.active, sample, _edges(sample))
+    def __init__(
+        self, fit: Fit, data: EstimationData, regularisations: tuple[float, ...] = ()
+    ) -> None:
+        self.fit, self.data, self.regularisations = fit, data, regularisations
+        self._parts = learn_parts(fit.output_prior, fit.active, data, _edges(data))
         gram = np.sum([part.gram for part in self._parts], axis=0)
         self._whole = replace(self._parts[0], gram=gram, rows=sum(p.rows for p in self._parts))
 
@@ -35,53 +37,55 @@ class Folds:
     def held_out(self) -> list[MeanFunction]:
         """For each fold, the mean that the other folds teach."""
         means, whole = [], self._whole
-        for part, (start, stop) in zip(self._parts, _edges(self.sample), strict=True):
+        for part, (start, stop) in zip(self._parts, _edges(self.data), strict=True):
             posterior = replace(
                 whole, gram=whole.gram - part.gram, rows=whole.rows - part.rows
             ).posterior()
-            if self.trusts:
-                posterior = self._refined(self.sample.without(start, stop), posterior)
+            if self.regularisations:
+                posterior = self._refined(self.data.without(start, stop), posterior)
             means.append(posterior.mean)
         return means
 
     def final(self) -> Learner:
-        """A learner that holds the whole sample."""
+        """A learner that holds the whole data set."""
         learner = self._whole.copy()
-        if self.trusts:
-            learner.move(self._refined(self.sample, learner.posterior()).weights)
+        if self.regularisations:
+            learner.move(self._refined(self.data, learner.posterior()).weights)
         return learner
 
-    def _refined(self, sample: EstimationData, posterior: Posterior) -> Posterior:
-        refinement = Refinement(sample, posterior)
-        for trust in self.trusts:
-            refinement.loosen(trust)
+    def _refined(self, data: EstimationData, posterior: Posterior) -> Posterior:
+        refinement = Refinement(data, posterior)
+        for regularisation in self.regularisations:
+            refinement.loosen(regularisation)
         return refinement.posterior
 
 
 def learn_parts(
-    structure: OutputPrior, start: ActiveSet, sample: EstimationData, edges: list[tuple[int, int]]
+    output_prior: OutputPrior, start: ActiveSet, data: EstimationData, edges: list[tuple[int, int]]
 ) -> list[Learner]:
     """A learner for each range of rows. All hold the same windows: `start` and the novel ones."""
-    record, active = sample.record, start.copy(structure.capacity)
-    phi = active.extend(structure.points(record), structure.threshold, 0, structure.capacity)[0]
+    record, active = data.record, start.copy(output_prior.capacity)
+    phi = active.extend(
+        output_prior.points(record), output_prior.threshold, 0, output_prior.capacity
+    )[0]
     added = slice(start.size, active.size)
-    active.origins[added] = sample.times[active.origins[added]]
-    matrix = structure.design(record, phi)
-    used = structure.learnable(record)
+    active.origins[added] = data.times[active.origins[added]]
+    matrix = output_prior.design(record, phi)
+    used = output_prior.learnable(record)
     parts = []
     for first, stop in edges:
-        part, rows = Learner.start(structure, active), np.zeros_like(used)
+        part, rows = Learner.start(output_prior, active), np.zeros_like(used)
         rows[first:stop] = used[first:stop]
         part.absorb(matrix, rows)
         parts.append(part)
     return parts
 
 
-def cross_validate(sample: EstimationData, team: Sequence[list[MeanFunction]]) -> Floats:
+def cross_validate(data: EstimationData, joint: Sequence[list[MeanFunction]]) -> Floats:
     """Mean square errors (parts, q) of outputs that are simulated together on held-out folds."""
     errors, scored = [], []
-    for fold, (start, stop) in enumerate(_edges(sample)):
-        run = FreeRun(sample.part(start - sample.reach, stop), [means[fold] for means in team])
+    for fold, (start, stop) in enumerate(_edges(data)):
+        run = FreeRun(data.part(start - data.reach, stop), [means[fold] for means in joint])
         rows = run.scored.any(axis=1)
         errors.append(run.errors[rows])
         scored.append(run.scored[rows])
@@ -90,8 +94,8 @@ def cross_validate(sample: EstimationData, team: Sequence[list[MeanFunction]]) -
     return np.array([part.sum(axis=0) for part in parts]) / counts + 1e-30
 
 
-def _edges(sample: EstimationData) -> list[tuple[int, int]]:
+def _edges(data: EstimationData) -> list[tuple[int, int]]:
     """Folds with equal numbers of scored rows."""
-    counts, folds = np.cumsum(sample.scored), 5 if len(sample) in _SHORT else 3
+    counts, folds = np.cumsum(data.scored), 5 if len(data) in _SHORT else 3
     cuts = np.searchsorted(counts, counts[-1] * np.arange(1, folds) / folds)
-    return list(pairwise([0, *cuts.tolist(), len(sample)]))
+    return list(pairwise([0, *cuts.tolist(), len(data)]))
