@@ -4,7 +4,6 @@
 
 plants    seeded random simulated plants, beside an ARX model
 seeds     the spread over the model's own seed on the two long records
-starts    the spread when the training data start a little later
 coverage  how often the 95% band holds the measured output
 stream    Wiener-Hammerstein from other rows, and stopped anywhere with no refit
 """
@@ -14,41 +13,79 @@ from pathlib import Path
 
 import numpy as np
 
-from streamgp import Identifier
-from streamgp.benchmarks.random_plants import KINDS, random_plant
+from streamgp import DivergenceError, Identifier
+from streamgp.benchmarks.arx import ARX
+from streamgp.benchmarks.plants import LARGEST_RATIO, NORMAL_95
+from streamgp.benchmarks.random_plants import EXCITATIONS, KINDS, random_plant
 from streamgp.benchmarks.records import BENCHMARKS, CIRCUIT, Span, Split
-from streamgp.benchmarks.suite import free_run_rmse, geometric_mean, markdown_table, score_split
+from streamgp.benchmarks.suite import free_run_rmse, geometric_mean, has_diverged
+from streamgp.benchmarks.tables import markdown_table
 
 LONG_RECORDS = BENCHMARKS["wiener-hammerstein"], BENCHMARKS["silverbox"]
 FIRST_PLANT = 1000  # the defaults were chosen on lower seeds
-NORMAL_95 = 1.959964
+NEGLIGIBLE = 1e-3  # an error, over the output's std, below which two models count as equal
+
+
+def free_run(model, plant, split):
+    """The error against the noise-free output over that output's std, and whether it ran away.
+
+    A run has run away if it leaves the range of the measured output by more than its span.
+    """
+    ((u, y),), window = split.tests.values(), split.window
+    try:
+        run = model.simulate(u, y[:window])[window:]
+    except DivergenceError:
+        return np.inf, False
+    if has_diverged(run):
+        return np.inf, False
+    errors = (run - plant.noise_free[-len(run) :]) / plant.noise_free.std(axis=0)
+    low, high = plant.y.min(axis=0), plant.y.max(axis=0)
+    away = ((run < 2 * low - high) | (run > 2 * high - low)).any()
+    return geometric_mean(np.maximum(np.sqrt(np.mean(errors**2, axis=0)), NEGLIGIBLE)), away
+
+
+def groups_of(plant):
+    """The table's rows that a plant counts in, as (place, label)."""
+    groups = [
+        ((0, KINDS.index(plant.kind)), plant.kind),
+        ((1, EXCITATIONS.index(plant.excitation)), f"input: {plant.excitation}"),
+        ((2, plant.oversampling), f"oversampling {plant.oversampling}"),
+        ((3, plant.noise), f"noise {plant.noise:.0%}"),
+        ((6, 0), "all"),
+    ]
+    if plant.noise:
+        place = "process" if plant.process_noise else "output"
+        groups.append(((4, plant.noise_pole), f"noise pole {plant.noise_pole:g}"))
+        groups.append(((5, plant.process_noise), f"{place} noise"))
+    return groups
 
 
 def plants(arguments):
-    groups = {kind: [] for kind in KINDS}
+    groups = {}
     for seed in range(arguments.first, arguments.first + arguments.plants):
         plant = random_plant(seed)
-        (score,) = score_split(Split.of(plant.kind, Span(plant.u, plant.y)))
-        for group in (plant.kind, f"noise {plant.noise:4.0%}", "all"):
-            groups.setdefault(group, []).append((score.ratio, seed))
+        split = Split.of(plant.kind, Span(plant.u, plant.y))
+        ours, away = free_run(Identifier().fit(*split.train), plant, split)
+        linear = min(free_run(ARX.fit(*split.train), plant, split)[0], 1 / NEGLIGIBLE)
+        for group in groups_of(plant):
+            groups.setdefault(group, []).append((ours / linear, seed, away))
     rows = []
-    for group in (*KINDS, *sorted(groups.keys() - KINDS, key=lambda name: (name == "all", name))):
-        if found := groups[group]:
-            ratios, (worst, seed) = np.array(found)[:, 0], max(found)
-            counts = str(len(ratios)), str((ratios > 1.1).sum())
-            name = " ".join(group.split()).capitalize()
-            rows.append(
-                (name, *counts, geometric_mean(ratios), np.median(ratios), worst, str(seed))
+    for (_, label), found in sorted(groups.items()):
+        (ratios, _, away), (worst, seed, _) = np.array(found).T, max(found)
+        counts = len(found), np.isinf(ratios).sum(), away.sum(), (ratios > 1.1).sum()
+        mean = geometric_mean(np.minimum(ratios, LARGEST_RATIO))
+        rows.append(
+            (
+                label.capitalize(),
+                *(f"{n:.0f}" for n in counts),
+                mean,
+                np.median(ratios),
+                worst,
+                str(seed),
             )
-    return (
-        "Error over ARX's",
-        "Plants",
-        "Over 1.1",
-        "Geometric mean",
-        "Median",
-        "Worst",
-        "Its seed",
-    ), rows
+        )
+    counted = "Plants", "Diverged", "Ran away", "Over 1.1"
+    return ("Error over ARX's", *counted, "Geometric mean", "Median", "Worst", "Its seed"), rows
 
 
 def seeds(arguments):
@@ -62,20 +99,6 @@ def seeds(arguments):
             ]
             rows.append((name, *errors, max(errors) / min(errors)))
     return ("Free-run RMSE, mV", *(f"Seed {seed}" for seed in range(5)), "Worst / best"), rows
-
-
-def starts(arguments):
-    rows = []
-    for benchmark in (each for each in BENCHMARKS.values() if each.tests):
-        split = benchmark.read(arguments.data)
-        cuts = np.arange(10) * (len(split.train.y) // 200)
-        models = [Identifier().fit(*(signal[cut:] for signal in split.train)) for cut in cuts]
-        for name, test in split.tests.items():
-            errors = [
-                benchmark.gain * free_run_rmse(each, test, split.window)[0] for each in models
-            ]
-            rows.append((f"{name}, {benchmark.unit}", *np.quantile(errors, (0, 0.5, 1)).tolist()))
-    return ("Ten starts", "Best", "Median", "Worst"), rows
 
 
 def coverage(arguments):
@@ -114,7 +137,7 @@ def stream(arguments):
     return ("Wiener-Hammerstein, learned from", "Free-run RMSE, mV"), rows
 
 
-PARTS = {part.__name__: part for part in (plants, seeds, starts, coverage, stream)}
+PARTS = {part.__name__: part for part in (plants, seeds, coverage, stream)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -24,7 +24,8 @@ from streamgp import Identifier
 from streamgp.benchmarks.arx import ARX
 from streamgp.benchmarks.random_plants import random_plant
 from streamgp.benchmarks.records import BENCHMARKS
-from streamgp.benchmarks.suite import free_run_rmse, geometric_mean, markdown_table
+from streamgp.benchmarks.suite import free_run_rmse, geometric_mean
+from streamgp.benchmarks.tables import markdown_table
 from streamgp.report.drawing import SERIES
 
 OWN = {"streamgp": lambda u, y: Identifier().fit(u, y), "ARX": ARX.fit}

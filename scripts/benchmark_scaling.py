@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 
 from streamgp import Identifier, distributed
 from streamgp.benchmarks.circuit import simulate_circuit
-from streamgp.benchmarks.suite import markdown_table
+from streamgp.benchmarks.tables import markdown_table
 from streamgp.records.files import RecordReader
 
 FILES, WINDOW = 8, 50

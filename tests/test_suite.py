@@ -14,7 +14,7 @@ from tests.plants import plant, rms
 
 
 def run_suite(folder, *words):
-    return main(["benchmark", "suite", "--data", str(folder), *words])
+    return main(["benchmark", "suite", "--data", str(folder), "--starts", "1", *words])
 
 
 @pytest.fixture
@@ -90,6 +90,22 @@ def test_the_command_scores_what_is_there_and_names_what_is_not(folder, capsys):
     assert "DATA_EMPS.mat or DATA_EMPS_PULSES.mat" in err and "daisy/dryer.dat" in err
 
 
+def test_ten_starts_cut_up_to_four_and_a_half_percent():
+    assert suite.cuts(100_000, 10) == list(range(0, 5000, 500))
+    assert (suite.cuts(1024, 2), suite.cuts(1024, 1)) == ([0, 45], [0])
+
+
+def test_several_starts_give_the_median_and_the_worst(folder, capsys):
+    assert run_suite(folder, "--starts", "3", "--json") == 0
+    found, (u, y) = json.loads(capsys.readouterr().out)["tests"]["Gas furnace"], plant(296)
+    models = [Identifier().fit(u[cut:207], y[cut:207]) for cut in (0, 4, 9)]
+    errors = sorted(rms(each.simulate(u[207:], y[207:227])[20:] - y[227:]) for each in models)
+    assert found["rmse"] + found["worst_rmse"] == pytest.approx(errors[1:])
+    score = suite.Score("record", np.array([1.0]), np.array([4.0]), worst_rmse=np.array([np.inf]))
+    row = suite.format_tables([score]).splitlines()[2].replace("|", "").split()
+    assert row == ["record", "1.00", "diverged", "4.00", "0.250"]
+
+
 def test_only_chooses_records(folder, capsys):
     assert run_suite(folder, "--only", "Furnace") == 0
     out, err = capsys.readouterr()
@@ -101,6 +117,7 @@ def test_bad_folders_and_cut_files_are_refused(folder, capsys):
     for words, message in [
         ([folder / "absent"], "is not a folder"),
         ([folder, "--only", "dryer"], "holds none of these records"),
+        ([folder, "--starts", "0"], "--starts"),
         ([folder], "has 100 rows, but its benchmark needs 296"),
     ]:
         assert run_suite(*words) == 1

@@ -1,6 +1,6 @@
 """Score the default model on the public records, beside an ARX model and published results."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -8,10 +8,13 @@ import numpy as np
 
 from streamgp.benchmarks.arx import ARX
 from streamgp.benchmarks.indices import error_indices
-from streamgp.benchmarks.records import Benchmark, Published, Span, Split
+from streamgp.benchmarks.records import Benchmark, Published, Span
+from streamgp.benchmarks.tables import markdown_table, plain
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier
+
+STARTS = 10
 
 
 class Model(Protocol):
@@ -19,7 +22,10 @@ class Model(Protocol):
 
 
 class Score(NamedTuple):
-    """The free-run RMSE (q,) of each output on one test. It is infinite if the run diverged."""
+    """The free-run RMSE (q,) of each output on one test. It is infinite if the run diverged.
+
+    With several starts, `rmse` is their median.
+    """
 
     test: str
     rmse: Floats
@@ -27,6 +33,7 @@ class Score(NamedTuple):
     unit: str = ""
     outputs: tuple[str, ...] = ()
     published: Published | None = None
+    worst_rmse: Floats | None = None  # None for a single start
 
     @property
     def ratio(self) -> float:
@@ -38,50 +45,49 @@ def geometric_mean(values: Any) -> float:
     return float(np.exp(np.mean(np.log(values))))
 
 
+def has_diverged(simulated: Floats) -> bool:
+    return not (np.abs(simulated) < 1e100).all()
+
+
 def free_run_rmse(model: Model, test: Span, window: int) -> Floats:
     """(q,): the error after the `window` outputs that the model is given."""
     try:
         simulated = model.simulate(test.u, test.y[:window])
     except DivergenceError:
         return np.full(test.y.shape[1], np.inf)
-    if not (np.abs(simulated) < 1e100).all():
+    if has_diverged(simulated):
         return np.full(test.y.shape[1], np.inf)
     return error_indices(test.y[window:], simulated[window:]).rmse
 
 
-def score_split(split: Split) -> list[Score]:
-    """Fit both models to the training data with their defaults, and run each test."""
-    ours, linear = Identifier().fit(*split.train), ARX.fit(*split.train)
-    return [
-        Score(
-            name, free_run_rmse(ours, test, split.window), free_run_rmse(linear, test, split.window)
-        )
-        for name, test in split.tests.items()
-    ]
+def cuts(length: int, starts: int) -> list[int]:
+    """How many samples each start leaves out of the training data: 0 to 4.5% of them."""
+    return np.linspace(0, 9 * (length // 200), starts).round().astype(int).tolist()
 
 
-def score_benchmark(benchmark: Benchmark, folder: Path) -> list[Score]:
-    """The same for a public record, in its published unit."""
-    published = {name: figures for name, _, figures in benchmark.tests}
-    gain, labels = benchmark.gain, (benchmark.unit, benchmark.outputs)
-    return [
-        Score(each.test, gain * each.rmse, gain * each.arx_rmse, *labels, published.get(each.test))
-        for each in score_split(benchmark.read(folder))
-    ]
+def score_benchmark(benchmark: Benchmark, folder: Path, starts: int = STARTS) -> list[Score]:
+    """Fit with the defaults from each start, and ARX once; run each test, in its published unit."""
+    (u, y), tests, window = benchmark.read(folder)
+    models: list[Model] = [ARX.fit(u, y)]
+    models += [Identifier().fit(u[cut:], y[cut:]) for cut in cuts(len(y), starts)]
+    published, scores = {name: figures for name, _, figures in benchmark.tests}, []
+    for name, test in tests.items():
+        linear, *ours = (benchmark.gain * free_run_rmse(model, test, window) for model in models)
+        labels = benchmark.unit, benchmark.outputs, published.get(name)
+        worst = np.max(ours, axis=0) if starts > 1 else None
+        scores.append(Score(name, np.median(ours, axis=0), linear, *labels, worst))
+    return scores
 
 
 def summarise(scores: Sequence[Score]) -> dict[str, Any]:
     """Plain values for JSON. None stands for a run that diverged."""
-
-    def plain(value: float) -> float | None:
-        return float(value) if np.isfinite(value) else None
-
     ratios = [score.ratio for score in scores if not score.published]
     tests = {
         score.test: {
             "unit": score.unit or None,
-            "rmse": [*map(plain, score.rmse)],
-            "arx_rmse": [*map(plain, score.arx_rmse)],
+            "rmse": [*map(plain, score.rmse.tolist())],
+            "worst_rmse": [*map(plain, _errors(score)[-2].tolist())],
+            "arx_rmse": [*map(plain, score.arx_rmse.tolist())],
             "ratio": plain(score.ratio),
             "published": score.published and score.published._asdict(),
         }
@@ -93,44 +99,28 @@ def summarise(scores: Sequence[Score]) -> dict[str, Any]:
 def format_tables(scores: Sequence[Score]) -> str:
     """Markdown: the official splits, then the other records."""
     tables = []
+    ours = ("streamgp",) if scores[0].worst_rmse is None else ("streamgp, median", "Worst")
     if official := [(score, score.published) for score in scores if score.published]:
-        headings = (
-            "Test",
-            "streamgp",
-            "ARX",
-            "Published linear",
-            "Published GP-NARX",
-            "Best published",
-        )
-        rows = [(f"{s.test}, {s.unit}", *s.rmse, *s.arx_rmse, *figures) for s, figures in official]
-        tables.append(markdown_table(headings, rows))
+        peers = "ARX", "Published linear", "Published GP-NARX", "Best published"
+        rows = [(f"{s.test}, {s.unit}", *_errors(s)[:, 0], *figures) for s, figures in official]
+        tables.append(markdown_table(("Test", *ours, *peers), rows))
     if others := [score for score in scores if not score.published]:
-        mean = "Geometric mean of the records", "", "", geometric_mean([s.ratio for s in others])
         rows = [row for score in others for row in _ratio_rows(score)]
-        tables.append(markdown_table(("Record", "streamgp", "ARX", "Ratio"), [*rows, mean]))
+        mean = geometric_mean([score.ratio for score in others])
+        rows.append(("Geometric mean of the records", *[""] * (len(ours) + 1), mean))
+        tables.append(markdown_table(("Record", *ours, "ARX", "Ratio"), rows))
     return "\n\n".join(tables)
 
 
+def _errors(score: Score) -> Floats:
+    """(2 or 3, q): our error, the worst start's if there are several, and ARX's."""
+    errors = score.rmse, score.worst_rmse, score.arx_rmse
+    return np.array([each for each in errors if each is not None])
+
+
 def _ratio_rows(score: Score) -> list[tuple[Any, ...]]:
-    if len(score.rmse) == 1:
-        return [(score.test, *score.rmse, *score.arx_rmse, score.ratio)]
-    errors = zip(score.outputs, score.rmse.tolist(), score.arx_rmse.tolist(), strict=True)
-    rows = [(f"- {name}", ours, linear, ours / linear) for name, ours, linear in errors]
-    return [(score.test, "", "", score.ratio), *rows]
-
-
-def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
-    """A table that also lines up as plain text, with numbers to three significant digits."""
-    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
-    first, *others = (max(4, *map(len, column)) for column in zip(*cells, strict=True))
-    cells.insert(1, ["-" * first, *(":".rjust(width, "-") for width in others)])
-    lines = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in cells)
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _cell(value: str | float) -> str:
-    if isinstance(value, str):
-        return value
-    if not np.isfinite(value):
-        return "diverged"
-    return f"{value:,.0f}" if 99.95 <= value < 1e6 else f"{value:#.3g}"
+    errors = _errors(score).T.tolist()
+    if len(errors) == 1:
+        return [(score.test, *errors[0], score.ratio)]
+    rows = [(f"- {name}", *e, e[0] / e[-1]) for name, e in zip(score.outputs, errors, strict=True)]
+    return [(score.test, *[""] * len(errors[0]), score.ratio), *rows]

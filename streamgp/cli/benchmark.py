@@ -5,16 +5,19 @@ import json
 import sys
 from pathlib import Path
 
-from streamgp.benchmarks import offline, suite
+from streamgp.benchmarks import offline, plants, suite
 from streamgp.benchmarks.offline_report import draw_figures, format_tables
 from streamgp.benchmarks.records import BENCHMARKS
 from streamgp.records.files import RecordReader
+from streamgp.signals.checks import check_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     protocols = parser.add_subparsers(required=True, metavar="PROTOCOL")
     summary = "free-run errors on public records, beside an ARX model and published results"
     _add_suite_arguments(protocols.add_parser("suite", help=summary, description=summary))
+    summary = "free-run errors and bands on a folder of .npz records, over those of an ARX model"
+    _add_plants_arguments(protocols.add_parser("plants", help=summary, description=summary))
     summary = "the exact GP with the mixture kernel on the Wiener-Hammerstein record"
     _add_offline_arguments(protocols.add_parser("offline", help=summary, description=summary))
 
@@ -37,10 +40,18 @@ def _add_suite_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="RECORD",
         help=f"some of: {', '.join(BENCHMARKS)}",
     )
+    parser.add_argument(
+        "--starts",
+        type=int,
+        default=suite.STARTS,
+        metavar="N",
+        help="fit N times, with 0 to 4.5%% cut from the start of the data (default: %(default)s)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON, not tables")
 
 
 def _run_suite(arguments: argparse.Namespace) -> None:
+    check_count(arguments.starts, "--starts", 1, 1000)
     folder, scores, skipped = arguments.data, [], {}
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder")
@@ -50,11 +61,37 @@ def _run_suite(arguments: argparse.Namespace) -> None:
             print(f"Skipping {benchmark.title}: no {' or '.join(missing)}", file=sys.stderr)
         else:
             print(f"Learning {benchmark.title}", file=sys.stderr)
-            scores += suite.score_benchmark(benchmark, folder)
+            scores += suite.score_benchmark(benchmark, folder, arguments.starts)
     if not scores:
         raise ValueError(f"{folder} holds none of these records")
-    summary = suite.summarise(scores) | {"skipped": skipped}
+    summary = suite.summarise(scores) | {"starts": arguments.starts, "skipped": skipped}
     print(json.dumps(summary, indent=2) if arguments.json else suite.format_tables(scores))
+
+
+def _add_plants_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(protocol=_run_plants)
+    parser.add_argument(
+        "--data",
+        required=True,
+        type=Path,
+        metavar="DIR",
+        help="the folder with the records and reference.csv, or the one that holds it as plants/",
+    )
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="some of the records")
+    parser.add_argument("--json", action="store_true", help="print JSON, not tables")
+
+
+def _run_plants(arguments: argparse.Namespace) -> None:
+    listed, scores = plants.find_records(arguments.data), {}
+    if unknown := [name for name in arguments.only or () if name not in listed]:
+        raise ValueError(f"there is no record {unknown[0]!r}; there are {', '.join(listed)}")
+    splits = {name: plants.read_record(listed[name][0]) for name in arguments.only or listed}
+    plants.warm_up()
+    for name, split in splits.items():
+        print(f"Learning {name}", file=sys.stderr)
+        scores[name] = plants.score_record(split, listed[name][1])
+    summary = plants.summarise(scores)
+    print(json.dumps(summary, indent=2) if arguments.json else plants.format_tables(scores))
 
 
 def _add_offline_arguments(parser: argparse.ArgumentParser) -> None:

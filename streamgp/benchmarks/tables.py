@@ -1,0 +1,26 @@
+"""Benchmark figures as Markdown and as JSON. An infinite figure is a run that diverged."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+
+def plain(value: float) -> float | None:
+    return value if np.isfinite(value) else None
+
+
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str | float]]) -> str:
+    """A table that also lines up as plain text, with numbers to three significant digits."""
+    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    first, *others = (max(4, *map(len, column)) for column in zip(*cells, strict=True))
+    cells.insert(1, ["-" * first, *(":".rjust(width, "-") for width in others)])
+    lines = ([row[0].ljust(first), *map(str.rjust, row[1:], others)] for row in cells)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(value: str | float) -> str:
+    if isinstance(value, str):
+        return value
+    if not np.isfinite(value):
+        return "diverged"
+    return f"{value:,.0f}" if 99.95 <= value < 1e6 else f"{value:#.3g}"
