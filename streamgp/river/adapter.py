@@ -105,7 +105,11 @@ class RegressorAdapter(Adapter, base.Regressor):
 
         mean, std = self.predict_one(x, return_std=True)
         std = min(std, LARGEST_VALUE)  # River refuses an infinite variance
-        return Gaussian._from_state(n=1, m=mean, var=std**2, ddof=0)
+        # A Gaussian is made only from samples. These two have that mean and sample variance.
+        belief = Gaussian()
+        for sign in (-1, 1):
+            belief.update(mean + sign * std / math.sqrt(2))
+        return belief
 
     def _to_predict(self, row: list[float]) -> list[float]:
         """The inputs from which a row is predicted."""

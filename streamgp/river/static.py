@@ -44,7 +44,18 @@ class GPRegressor(RegressorAdapter):
         self.budget, self.noise_std, self.forgetting = budget, noise_std, forgetting
         self.refit_period, self.background, self.seed = refit_period, background, seed
         self.sparse = sparse
-        super().__init__(**self._get_params(), input_lags=0, output_lags=0, feedthrough=True)
+        super().__init__(
+            sparse,
+            budget=budget,
+            noise_std=noise_std,
+            forgetting=forgetting,
+            refit_period=refit_period,
+            background=background,
+            seed=seed,
+            input_lags=0,
+            output_lags=0,
+            feedthrough=True,
+        )
         self._sums: list[float] = []  # of each feature
         self._lacking: list[int] = []  # how many samples did not have it
         self._count = self._incomplete = 0
