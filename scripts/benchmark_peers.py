@@ -27,6 +27,7 @@ from streamgp.benchmarks.records import BENCHMARKS
 from streamgp.benchmarks.suite import free_run_rmse, geometric_mean
 from streamgp.benchmarks.tables import markdown_table
 from streamgp.report.drawing import SERIES
+from streamgp.writing import write_figure, write_text
 
 OWN = {"streamgp": lambda u, y: Identifier().fit(u, y), "ARX": ARX.fit}
 METHODS = [*OWN, *PEERS]
@@ -172,7 +173,7 @@ def draw(results, path):
     figure.legend(
         *axis.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
     )
-    figure.savefig(path, dpi=100)
+    write_figure(path, figure, dpi=100)
 
 
 def main():
@@ -194,7 +195,7 @@ def main():
         elif arguments.again or method not in results.get(key, {}):
             result = measure(method, BENCHMARKS[key], arguments.data)
             results.setdefault(key, {})[method] = result
-            path.write_text(json.dumps(results, indent=1))
+            write_text(path, json.dumps(results, indent=1))
             print(key, method, result, file=sys.stderr)
     print_tables(results)
     if arguments.plot:

@@ -3,11 +3,9 @@
 import io
 import json
 import os
-import secrets
 import zipfile
 import zlib
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +28,7 @@ from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.lag_gp.structure import ModelStructure
 from streamgp.selection.refit import Choice
 from streamgp.signals.columns import Columns
+from streamgp.writing import writing
 
 FORMAT, VERSION = "streamgp model", 1
 
@@ -60,22 +59,9 @@ def write(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     arrays: list[np.ndarray] = []
     tree = {"format": FORMAT, "version": VERSION, "content": _encode(content, arrays)}
     members = {f"array{index}": array for index, array in enumerate(arrays)}
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{secrets.token_hex(8)}.tmp")
-    try:
-        with open(scratch, "xb") as file:
-            header = np.frombuffer(json.dumps(tree).encode(), dtype=np.uint8)
-            np.savez(file, allow_pickle=False, tree=header, **members)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(scratch, target)
-    except OSError as error:
-        raise type(error)(
-            error.errno, f"cannot save the model: {error.strerror}", str(path)
-        ) from None
-    finally:
-        if scratch.exists():
-            scratch.unlink()
+    with writing(path) as file:
+        header = np.frombuffer(json.dumps(tree).encode(), dtype=np.uint8)
+        np.savez(file, allow_pickle=False, tree=header, **members)
 
 
 def read(path: str | os.PathLike[str]) -> dict[str, Any]:

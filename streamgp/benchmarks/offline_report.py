@@ -9,6 +9,7 @@ import numpy as np
 
 from streamgp.benchmarks.offline import FULL_SPANS, SPLIT, TUNING_LENGTH, Outcome
 from streamgp.optional import require
+from streamgp.writing import write_figure
 
 _SPAN_TITLES = {"train": "Training", "test": "Test"}
 _INDEX_HEADINGS = f"{'mean':>9}{'std':>9}{'RMS':>9}"
@@ -67,7 +68,7 @@ def draw_figures(outcome: Outcome, folder: Path) -> list[Path]:
         figure = figures.Figure(figsize=(10, 6), layout="constrained")
         draw(figure, outcome)
         paths.append(folder / f"{name}.png")
-        figure.savefig(paths[-1], dpi=110)
+        write_figure(paths[-1], figure, dpi=110)
     return paths
 
 

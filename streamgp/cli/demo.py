@@ -15,6 +15,7 @@ from streamgp.cli.output import check_writable, progress_bar
 from streamgp.compiled import Floats
 from streamgp.optional import require
 from streamgp.signals.checks import check_count
+from streamgp.writing import write_figure
 
 _TRAINING_SHARE = 100 / 188
 _INIT = 50
@@ -72,7 +73,7 @@ def run(arguments: argparse.Namespace) -> None:
         return
     mean, std = model.simulate(u, y[:_INIT], return_std=True)
     _draw(figure, y, mean, std, linear.simulate(u, y[:_INIT]))
-    figure.savefig(arguments.plot, dpi=120)
+    write_figure(arguments.plot, figure, dpi=120)
     print(f"Wrote the plot to {arguments.plot}", file=sys.stderr)
 
 

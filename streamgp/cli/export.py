@@ -3,11 +3,14 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import streamgp
 from streamgp.cli.output import check_writable
 from streamgp.export import to_c, to_casadi
 from streamgp.export.names import DEFAULT_NAME, is_name
+from streamgp.optional import require
+from streamgp.writing import write_text
 
 _FORMATS = {".c": "c", ".h": "c", ".casadi": "casadi"}
 
@@ -41,8 +44,15 @@ def run(arguments: argparse.Namespace) -> None:
     if not path:
         print(to_c(model, name), end="")
     elif kind == "casadi":
-        to_casadi(model, name).save(path)
+        write_text(path, _serialised(to_casadi(model, name)))
         print(f"Wrote the function {name}(x, u) to {path}", file=sys.stderr)
     else:
-        Path(path).write_text(to_c(model, name), encoding="ascii")
+        write_text(path, to_c(model, name))
         print(f"Wrote {name}_reset and {name}_step to {path}", file=sys.stderr)
+
+
+def _serialised(function: Any) -> str:
+    """What `casadi.Function.save` would write. That reports success even on a full disk."""
+    serialiser = require("casadi", "the CasADi export").StringSerializer()
+    serialiser.pack(function)
+    return str(serialiser.encode())

@@ -11,6 +11,7 @@ from streamgp.cli.reading import read_for_model
 from streamgp.optional import require
 from streamgp.report import Assessment, to_html
 from streamgp.report.findings import findings
+from streamgp.writing import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     rows = arguments.rows
     part = f", rows {rows.start}:{rows.stop or ''}" if rows.start or rows.stop else ""
     html = to_html(assessment, f"{Path(arguments.model).name} on {source}{part}")
-    page.write_text(html, encoding="utf-8", errors="replace")
+    write_text(page, html)
     for o, name in enumerate(model.output_names):
         print(f"{name}:", *(finding.text for finding in findings(assessment, o)), sep="\n  ")
     print(f"Wrote the report to {page}", file=sys.stderr)

@@ -15,6 +15,7 @@ from streamgp.compiled import Floats
 from streamgp.optional import require
 from streamgp.report.relevance import plot_relevance, relevance_history
 from streamgp.summary import ranges
+from streamgp.writing import write_figure
 
 Columns = dict[str, Floats]
 _MEASURES = {"information": "InformationCorrelation", "contingency": "ContingencyCoefficient"}
@@ -157,5 +158,5 @@ def _save_heat_map(u: Columns, y: Columns, arguments: argparse.Namespace) -> Non
     axes = figure.subplots(1, len(y), squeeze=False)[0]
     images = [plot_relevance(axis, history, name) for axis, name in zip(axes, y, strict=True)]
     figure.colorbar(images[0], ax=axes, label="score of a relevant lag")
-    figure.savefig(arguments.plot, dpi=150)
+    write_figure(arguments.plot, figure, dpi=150)
     print(f"Saved the heat map to {arguments.plot}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """`streamgp simulate`: run a saved model along a file and score it."""
 
 import argparse
+import codecs
 import csv
 import json
 import math
@@ -15,6 +16,7 @@ from streamgp.cli.options import add_run_arguments
 from streamgp.cli.output import check_writable
 from streamgp.cli.reading import read_for_model
 from streamgp.compiled import Floats
+from streamgp.writing import writing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +81,8 @@ def _write_csv(path: str, names: Sequence[str], parts: dict[str, Floats]) -> Non
     # Each label starts with a word of ours, so that no spreadsheet takes a name for a formula.
     labels = [f"{part} {name}" for name in names for part in parts]
     table = np.stack(list(parts.values()), axis=2).reshape(-1, len(labels))
-    with open(path, "w", encoding="utf-8", newline="") as file:
+    with writing(path) as binary:
+        file = codecs.getwriter("utf-8")(binary)
         csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL).writerow(labels)
         row = ",".join(["%r"] * len(labels)) + "\n"
         for start in range(0, len(table), 8192):
