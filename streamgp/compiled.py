@@ -1,22 +1,28 @@
 """How kernels are compiled, and how many threads BLAS gets."""
 
 import logging
+import os
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
+
+from streamgp.kernel_cache import PackageCache
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Function = TypeVar("Function", bound=Callable[..., Any])
+JIT = not numba.config.DISABLE_JIT  # type: ignore[attr-defined]
 
 
 class _Announcer(event.Listener):
@@ -39,9 +45,11 @@ event.register("numba:compile", _Announcer())
 
 
 def _compile(function: Function, fastmath: set[str]) -> Function:
+    if not JIT:  # compiled code does not warn of overflow or NaN either
+        return np.errstate(all="ignore")(function)
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
     with suppress(RuntimeError):  # a read-only install with no home compiles in each process
-        compiled.enable_caching()
+        compiled._cache = PackageCache(function)  # type: ignore[attr-defined]
     return cast(Function, compiled)
 
 
@@ -50,35 +58,77 @@ def kernel(function: Function) -> Function:
     return _compile(function, {"contract"})
 
 
+def specialised(function: Function, *arguments: Any) -> Function:
+    """A kernel for these arguments' types alone, which saves working them out at each call."""
+    if not JIT:
+        return function
+    return function.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
+
+
 def summing_kernel(function: Function) -> Function:
     """Like `kernel`, but sums may be reordered, which lets dot products vectorise."""
     return _compile(function, {"contract", "reassoc", "nsz"})
 
 
+Limits = list[tuple[LibController, int]]
+
+
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _libraries(per_thread: bool) -> list[LibController]:
+    """The BLAS libraries whose limit holds for the calling thread alone, or for the process."""
     import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
 
-    return ThreadpoolController()
+    def is_per_thread(library: LibController) -> bool:
+        return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [library for library in found if is_per_thread(library) == per_thread]
+
+
+def _limit(libraries: list[LibController]) -> Limits:
+    """Hold libraries to one thread. Returns the limits to give back."""
+    before = [(each, count) for each in libraries if (count := each.num_threads or 1) > 1]
+    _set([(library, 1) for library, _ in before])
+    return before
+
+
+def _set(limits: Limits) -> None:
+    # threadpoolctl obeys only the first thread that set a limit on OpenBLAS. Here one thread may
+    # set it and another give it back, and afterwards it is the user's again.
+    if limits:
+        OpenBLASController.clear_controlling_thread(force=True)
+        for library, count in limits:
+            library.set_num_threads(count)
+        OpenBLASController.clear_controlling_thread()
 
 
 class _SingleThreaded:
     """Holds BLAS to one thread for as long as any Python thread is inside."""
 
     def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
+        self.lock = threading.RLock()
+        self._inside: dict[int, list[Limits]] = {}  # by thread, for each level of nesting
+        self._shared: Limits = []
 
     def __enter__(self) -> None:
-        with self._lock:
+        with self.lock:
             if not self._inside:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
-            self._inside += 1
+                self._shared = _limit(_libraries(False))
+            self._inside.setdefault(threading.get_ident(), []).append(_limit(_libraries(True)))
 
     def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._inside -= 1
-            if not self._inside:
-                self._limit.restore_original_limits()
+        with self.lock:
+            _set(self._inside[threading.get_ident()].pop())
+            self._keep(self._inside)
+
+    def forget_other_threads(self) -> None:
+        self._keep({k: v for k, v in self._inside.items() if k == threading.get_ident()})
+
+    def _keep(self, inside: dict[int, list[Limits]]) -> None:
+        self._inside = {thread: levels for thread, levels in inside.items() if levels}
+        if not self._inside:
+            shared, self._shared = self._shared, []
+            _set(shared)
 
 
 _SINGLE_THREADED = _SingleThreaded()
@@ -87,3 +137,24 @@ _SINGLE_THREADED = _SingleThreaded()
 def single_threaded_blas() -> AbstractContextManager[None]:
     """NumPy and SciPy each bring a thread pool; on small matrices the two only fight."""
     return _SINGLE_THREADED
+
+
+def _renew_property_locks() -> None:
+    """Python 3.11 computes each cached property under a lock that all instances share."""
+    modules = [m for name, m in list(sys.modules.items()) if name.split(".")[0] == "streamgp"]
+    for kind in (each for m in modules for each in vars(m).values() if isinstance(each, type)):
+        for member in vars(kind).values():
+            if isinstance(member, cached_property):
+                vars(member)["lock"] = threading.RLock()
+
+
+# A forked process has only the thread that forked, so what a background refit holds at that
+# moment would never be released.
+if hasattr(os, "register_at_fork"):
+    for _lock in (_SINGLE_THREADED.lock, global_compiler_lock):
+        os.register_at_fork(
+            before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        )
+    os.register_at_fork(after_in_child=_SINGLE_THREADED.forget_other_threads)
+    if sys.version_info < (3, 12):
+        os.register_at_fork(after_in_child=_renew_property_locks)

@@ -70,3 +70,54 @@ def test_a_read_only_install_with_no_home_works():
         command = [sys.executable, "-B", "-c", READ_ONLY]
         subprocess.run(command, cwd=folder, env=settings | {"HOME": "/nonexistent"}, check=True)
         assert not list(package.rglob("*.nbi"))
+
+
+CALLER = """
+from streamgp.callee import value
+from streamgp.compiled import kernel
+
+@kernel
+def call():
+    return value()
+"""
+CALLEE = "from streamgp.compiled import kernel\n\n@kernel\ndef value():\n    return {}\n"
+CALL = "from streamgp.caller import call; print(call(), sum(call.stats.cache_hits.values()))"
+
+
+@pytest.fixture
+def package(tmp_path):
+    """The package's top level, with a kernel that calls one in another file."""
+    (package := tmp_path / "streamgp").mkdir()
+    for path in Path(streamgp.__file__).parent.glob("*.py"):
+        shutil.copy(path, package)
+    (package / "caller.py").write_text(CALLER)
+    (package / "callee.py").write_text(CALLEE.format(1))
+    return package
+
+
+def call(package):
+    """The kernel's result in a new process, and whether it came from the cache."""
+    settings = {k: v for k, v in os.environ.items() if not k.startswith("NUMBA_")}
+    command = [sys.executable, "-B", "-c", CALL]
+    result, cached = subprocess.check_output(command, cwd=package.parent, env=settings).split()
+    return int(result), cached == b"1"
+
+
+def test_old_kernels_neither_run_nor_pile_up_after_an_upgrade(package):
+    assert call(package) == (1, False)
+    old = set(package.rglob("*.nb?"))
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert call(package) == (2, False)
+    new = set(package.rglob("*.nb?"))
+    assert len(new) == len(old) > 0 and not new & old
+
+
+@pytest.mark.parametrize("kind", ["nbi", "nbc"])
+def test_a_damaged_cache_is_rebuilt(package, kind):
+    call(package)
+    for path in package.rglob(f"*.{kind}"):
+        good = path.read_bytes()
+        middle = len(good) // 2
+        flipped = good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :]
+        path.write_bytes(good[:middle] if kind == "nbi" else flipped)
+    assert [call(package), call(package)] == [(1, False), (1, True)]

@@ -1,11 +1,8 @@
 """The Gaussian kernel k(z, z') = exp(-|z - z'|²) on projected windows, and its lag weights."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from streamgp.compiled import Floats, kernel
 
@@ -15,14 +12,6 @@ _TAYLOR = tuple(1.0 / math.factorial(power) for power in range(13, -1, -1))
 # exp(-300) is zero for every purpose, and its square is still a normal number: subnormal
 # numbers would slow every product that follows.
 _FARTHEST = 300.0
-
-
-@intrinsic
-def _bits_as_float(context: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(types.float64))
-
-    return types.float64(types.int64), generate
 
 
 @kernel
@@ -40,7 +29,7 @@ def decay_leading(distances: Floats, count: int) -> None:
         series = 0.0
         for coefficient in _TAYLOR:
             series = series * s + coefficient
-        value = series * _bits_as_float((np.int64(np.int32(k)) + 1023) << 52)  # type: ignore[call-arg]
+        value = series * np.int64((np.int64(np.int32(k)) + 1023) << 52).view(np.float64)
         distances[i] = value if distance == distance else distance
 
 

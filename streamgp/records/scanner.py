@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
-from streamgp.compiled import Floats, Ints, kernel
+from streamgp.compiled import JIT, Floats, Ints, kernel
 
 uint64: Any = types.uint64  # as a cast, and on an index to say that it is not negative
 Bytes = NDArray[np.uint8]
@@ -38,7 +38,12 @@ def _typed_fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, b, c), lambda target, builder, signature, values: builder.fma(*values)
 
 
-_fused_multiply_add: Any = intrinsic(_typed_fma)  # a · b + c with one rounding, on any processor
+def _plain_fma(a: float, b: float, c: float) -> float:
+    return float(Fraction(a) * Fraction(b) + Fraction(c))
+
+
+# a · b + c with one rounding, on any processor
+_fused_multiply_add: Any = intrinsic(_typed_fma) if JIT else _plain_fma
 
 
 @_inlined
