@@ -171,7 +171,9 @@ def one_pass():
     start = time.perf_counter()
     evaluate.progressive_val_score(data, model, metrics.RMSE())
     print(f"{len(data):,} samples in {time.perf_counter() - start:.1f} s")
-    pairs = zip(model.identifier.predictor().posteriors, core.predictor().posteriors, strict=True)
+    pairs = zip(
+        model.identifier.stream.core().posteriors, core.stream.core().posteriors, strict=True
+    )
     same = all(np.array_equal(ours.weights, theirs.weights) for ours, theirs in pairs)
     print(f"{core.n_features} features; the same weights as Identifier.learn: {same}")
 

@@ -11,13 +11,14 @@ import numpy as np
 from streamgp import control, storage
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.errors import DivergenceError
-from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.models.ensemble import Ensemble
+from streamgp.models.interface import Model, State, check_bounded
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit
 from streamgp.options import Isotropic, Options
 from streamgp.signals.checks import check_count
 from streamgp.signals.columns import Columns, checked_names, is_labelled, one_sample
-from streamgp.summary import describe
+from streamgp.summary import Member, describe, lags_read, members_of
 
 LONGEST_HORIZON = 10_000
 MOST_PATH_SAMPLES = 100_000_000
@@ -82,14 +83,14 @@ class Identifier:
         record, flat = columns.record(u, y)
         if len(record):
             with single_threaded_blas():
-                (self._stream or self._start(columns, flat)).extend(record)
+                (self._stream or self.begin(columns, flat)).extend(record)
 
     def learn_one(self, u: Any, y: Any) -> None:
         """Learn one sample. Each of u and y is a number, a sequence, a dict by name, or None."""
         columns = self._columns or self._columns_of_sample(u, y)
         sample = one_sample(y, "y", columns.outputs) + one_sample(u, "u", columns.inputs)
         flat = self._stream is None and len(columns.outputs) == 1
-        (self._stream or self._start(columns, flat)).append(sample)
+        (self._stream or self.begin(columns, flat)).append(sample)
 
     def new_record(self) -> None:
         """The next chunk does not follow the last. What was learned stays."""
@@ -98,7 +99,7 @@ class Identifier:
 
     def refit(self) -> None:
         """Run a full search now, and refine the result for simulation where that pays."""
-        self._running().refit()
+        self.stream.refit()
 
     def fit(self, u: Any, y: Any) -> "Identifier":
         """Start afresh, learn the record and refit."""
@@ -131,7 +132,7 @@ class Identifier:
 
     def add_inputs(self, names: Iterable[str]) -> None:
         """Append inputs in mid-stream. They count as missing so far; a refit soon tries them."""
-        added, stream, columns = checked_names(names, "names") or (), self._running(), self.columns
+        added, stream, columns = checked_names(names, "names") or (), self.stream, self.columns
         self._columns = replace(columns, inputs=columns.inputs + added)
         self._stream = stream.widened(len(added))
 
@@ -139,12 +140,12 @@ class Identifier:
 
     def predict_one(self, u: Any = None, return_std: bool = False) -> Any:
         """The next output, given the input that goes with it: a float, or an array if several."""
-        stream, columns = self._running(), self.columns
+        stream, columns = self._stream or self.stream, self.columns
         inputs = one_sample(u, "u", columns.inputs)
         if return_std and stream.outputs_missing_lately():
             results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
             return tuple(np.ravel(r) if len(columns.outputs) > 1 else r.item() for r in results)
-        moments = stream.predict_next(inputs)
+        moments = stream.predict_next(inputs, return_std)
         if len(moments) > 1:
             means, variances = np.array(moments).T
             bounded = np.isfinite(means).all()
@@ -162,19 +163,16 @@ class Identifier:
         """Run free from the live state, for as many samples as u_future has."""
         future = self.columns.free_run(u_future, steps)
         with single_threaded_blas():
-            predictor, history, lately = self._running().snapshot()
-            record = np.concatenate([lately, future])
-            mean, std = predictor.predict(history, record, 1, return_std, -len(lately))
-        return _shaped(mean, std, self._flat, len(lately))
+            return _shaped(*_predict(*self.stream.snapshot(), future, 1, return_std), self._flat)
 
     def predict(self, u: Any, y: Any, horizon: int = 1, return_std: bool = False) -> Any:
         """Predict each sample of another record from its outputs up to `horizon` samples back."""
         check_count(horizon, "horizon", 1, LONGEST_HORIZON)
         record, flat = self.columns.record(u, y)
         with single_threaded_blas():
-            predictor = self.predictor()
-            history = predictor.at_rest(record, predictor.memory)
-            return _shaped(*predictor.predict(history, record, int(horizon), return_std), flat)
+            model = self.predictor()
+            results = _predict(model, model.start(record), record, int(horizon), return_std)
+        return _shaped(*results, flat)
 
     def simulate(
         self, u: Any, y_init: Any = None, *, steps: int | None = None, return_std: bool = False
@@ -182,13 +180,12 @@ class Identifier:
         """Run free along u. The result is as long as u and starts with y_init."""
         record, flat = self._free_run(u, y_init, steps)
         with single_threaded_blas():
-            predictor = self.predictor()
-            history = predictor.at_rest(record, predictor.memory)
-            mean, std = predictor.predict(history, record, 1, return_std)
+            model = self.predictor()
+            mean, std = _predict(model, model.start(record), record, 1, return_std)
         given = record[:, : mean.shape[1]]
         np.copyto(mean, given, where=~np.isnan(given))
         if std is not None:
-            np.copyto(std, predictor.noise_std, where=~np.isnan(given))
+            np.copyto(std, model.noise_std, where=~np.isnan(given))
         return _shaped(mean, std, flat)
 
     def sample_paths(
@@ -207,15 +204,18 @@ class Identifier:
         record, flat = self._free_run(u, y_init, steps)
         check_count(count, "count", 1, MOST_PATH_SAMPLES // max(len(record), 100))
         with single_threaded_blas():
-            predictor, history, lately = self._running().snapshot()
+            model, state = self.stream.snapshot()
             if y_init is not None:
-                history, lately = predictor.at_rest(record, predictor.memory), record[:0]
-            paths = predictor.paths(history, np.concatenate([lately, record]), count, seed)
-        return paths[:, len(lately) :, 0] if flat else paths[:, len(lately) :]
+                state = model.start(record)
+            check_bounded(model.ahead(state, record, 1))
+            paths = model.paths(state, record, count, np.random.default_rng(seed))
+        for path in paths:
+            check_bounded(path)
+        return paths[:, :, 0] if flat else paths
 
-    def predictor(self) -> Predictor:
-        """The posteriors as they stand; later learning does not change them."""
-        return self._running().snapshot()[0]
+    def predictor(self) -> Model:
+        """The model as it stands; later learning does not change it."""
+        return self.stream.model()
 
     # For control
 
@@ -230,19 +230,18 @@ class Identifier:
         Whichever is left out is found as a steady state; with neither, u is its training mean.
         The system's `operating_point` holds both.
         """
-        columns, predictor = self.columns, self.predictor()
-        point = control.operating_point(predictor, columns, u, y)
-        return control.state_space(predictor, point, self.options.sample_time)
+        return control.state_space(self.predictor(), self.columns, u, y, self.options.sample_time)
 
     def stepper(self, u_init: Any = None, y_init: Any = None) -> control.Stepper:
         """A simulation to advance sample by sample, after u_init and y_init or the live state."""
-        predictor, history, record = self._running().snapshot()
+        model, state = self.stream.snapshot()
         if u_init is not None or y_init is not None:
             columns = self.columns
             alone = y_init is None
             record = columns.free_run(u_init, None) if alone else columns.record(u_init, y_init)[0]
-            history = predictor.at_rest(record, predictor.memory)
-        return control.Stepper(predictor, self.columns, history, record)
+            means, state = model.run(model.start(record), record)
+            check_bounded(means)
+        return control.Stepper(model, self.columns, state)
 
     # Inspecting
 
@@ -273,8 +272,11 @@ class Identifier:
 
     @property
     def n_features(self) -> int:
-        """Features of the largest output's model."""
-        return max(len(each.rotated) for each in self.predictor().posteriors) if self._stream else 0
+        """Features of the largest output's lag GP."""
+        if self._stream is None:
+            return 0
+        core = self._stream.core()
+        return max(map(core.size, core.outputs))
 
     @property
     def history(self) -> list[Refit]:
@@ -286,16 +288,18 @@ class Identifier:
         """For each output, the lags of each signal that its model reads."""
         if self._stream is None:
             return {}
-        columns, result = self.columns, {}
-        for output, learner in zip(
-            columns.outputs, self._stream.supervisor.team.learners, strict=True
-        ):
-            lags: dict[str, list[int]] = {name: [] for name in columns.inputs + columns.outputs}
-            for signal, lag in learner.structure.reads.tolist():
-                if lag or signal >= len(columns.outputs):
-                    lags[columns.names[signal]].append(lag)
-            result[output] = {name: used for name, used in lags.items() if used}
-        return result
+        model, columns = self.predictor(), self.columns
+        return {name: lags_read(model, columns, o) for o, name in enumerate(columns.outputs)}
+
+    @property
+    def members(self) -> dict[str, list[Member]]:
+        """For each output, the models that are averaged: family, size, weight, held-out error."""
+        if self._stream is None:
+            return {}
+        further = self._stream.supervisor.members
+        models = [self._stream.core(), *(learner.model() for learner in further.learners)]
+        ensemble = Ensemble(models, further.weights)
+        return {name: members_of(ensemble, o) for o, name in enumerate(self.columns.outputs)}
 
     def summary(self) -> str:
         """A few lines on what was learned."""
@@ -303,9 +307,9 @@ class Identifier:
             return "No samples learned yet."
         counts = f"{self.n_skipped:,} skipped at gaps or outliers, {len(self.history)} refits"
         lines = [f"{self.n_samples:,} samples, {counts}"]
-        outputs = zip(self.relevant_lags.items(), self.predictor().posteriors, strict=True)
-        for (name, lags), posterior in outputs:
-            lines += describe(name, posterior, lags)
+        model = self.predictor()
+        for output in model.outputs:
+            lines += describe(model, self.columns, output)
         return "\n".join(lines)
 
     def __repr__(self) -> str:
@@ -316,18 +320,32 @@ class Identifier:
         signals = f"{', '.join(self.input_names) or 'no input'} -> {', '.join(self.output_names)}"
         return f"<Identifier({options}): {signals}, {self.n_samples:,} samples>"
 
+    # For code that teaches a model by other means, as `streamgp.distributed` does
+
+    @property
+    def stream(self) -> Stream:
+        """All that the model has learned."""
+        if self._stream is None:
+            raise ValueError(_UNTRAINED)
+        return self._stream
+
+    def begin(self, columns: Columns, flat: bool) -> Stream:
+        """Start afresh on these signals. `flat` says whether results are one-dimensional."""
+        self.adopt(Stream.start(self.options, len(columns.outputs), len(columns.names)))
+        self._columns, self._flat = columns, flat
+        return self.stream
+
+    def adopt(self, stream: Stream) -> None:
+        """Go on with another stream of the same signals."""
+        stream.supervisor.freeze(self._frozen)
+        self._stream = stream
+
     # Saving
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, atomically. `streamgp.load` resumes from it."""
         state = {name.lstrip("_"): value for name, value in vars(self).items()}
         storage.write(path, state | {"stream": self._stream and self._stream.saved()})
-
-    def _start(self, columns: Columns, flat: bool) -> Stream:
-        stream = Stream.start(self.options, len(columns.outputs), len(columns.names))
-        stream.supervisor.freeze(self._frozen)
-        self._columns, self._stream, self._flat = columns, stream, flat
-        return stream
 
     def _columns_of_sample(self, u: Any, y: Any) -> Columns:
         rows, names = [], []
@@ -351,11 +369,6 @@ class Identifier:
         record[: len(initial), : initial.shape[1]] = initial
         return record, flat and initial.shape[1] == 1
 
-    def _running(self) -> Stream:
-        if self._stream is None:
-            raise ValueError(_UNTRAINED)
-        return self._stream
-
 
 _UNTRAINED = "the model has not seen any data: call learn or fit first"
 
@@ -368,6 +381,18 @@ def load(path: str | os.PathLike[str]) -> Identifier:
     return model
 
 
-def _shaped(mean: Floats, std: Floats | None, flat: bool, first: int = 0) -> Any:
-    part = np.s_[first:, 0] if flat else np.s_[first:]
+def _predict(
+    model: Model, state: State, record: Floats, horizon: int, with_std: bool
+) -> tuple[Floats, Floats | None]:
+    """Mean and std (n, q) from the outputs up to `horizon` samples back."""
+    if with_std:
+        mean, variance = model.moments(state, record, horizon)
+    else:
+        mean = model.ahead(state, record, horizon)
+    check_bounded(mean)
+    return mean, np.sqrt(variance) if with_std else None
+
+
+def _shaped(mean: Floats, std: Floats | None, flat: bool) -> Any:
+    part = np.s_[:, 0] if flat else np.s_[:]
     return mean[part] if std is None else (mean[part], std[part])

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from streamgp.models.lag_gp.active import ActiveSet
-from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.posterior import Posterior
-from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.models.lag_gp.prior import OutputPrior
+from streamgp.models.weights import Weights
+from streamgp.online.members import Members
 from streamgp.online.monitor import Monitor
 from streamgp.online.schedule import Schedule
 from streamgp.online.segments import RetainedSegments, Segment
@@ -40,12 +42,14 @@ _STATE = (
     Isotropic,
     Stream,
     Supervisor,
+    Members,
+    Weights,
     Schedule,
     Monitor,
     ShadowEvaluation,
     FormerPlant,
 )
-_MODEL = (MultiOutputLearner, Learner, Predictor, Posterior, OutputPrior, ActiveSet, MeanFunction)
+_MODEL = (MultiOutputLearner, OutputLearner, LagGP, Posterior, OutputPrior, ActiveSet, MeanFunction)
 _TUNING = (RetainedSegments, Segment, WarmStart, ModelStructure, Refit, Choice)
 CLASSES = {each.__name__: each for each in (*_STATE, *_MODEL, *_TUNING)}
 _DAMAGE = (

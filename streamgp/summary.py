@@ -1,31 +1,50 @@
 """A model in words."""
 
-import math
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from streamgp.models.lag_gp.posterior import Posterior
+import numpy as np
+
+from streamgp.models.ensemble import Ensemble
+from streamgp.models.interface import Model
+from streamgp.signals.columns import Columns
 
 
-def describe(name: str, posterior: "Posterior", lags: dict[str, list[int]]) -> list[str]:
+class Member(NamedTuple):
+    """One of the models whose average predicts an output."""
+
+    family: str
+    size: int  # its features or parameters
+    weight: float  # in a free run
+    held_out_error: float | None  # in the output's units; None if it was not validated
+    one_step_weight: float  # just after a measured output
+
+
+def members_of(ensemble: Ensemble, output: int) -> list[Member]:
+    """Those that have weight, the weightiest first."""
+    weights, members = ensemble.weights, []
+    for i in ensemble.ranked(output):
+        model, error = ensemble.members[i], float(weights.held_out[i, output])
+        free_run, one_step = float(weights.free_run[i, output]), float(weights.one_step[i, output])
+        known = None if np.isnan(error) else error
+        members.append(Member(model.family, model.size(output), free_run, known, one_step))
+    return members
+
+
+def lags_read(model: Model, columns: Columns, output: int) -> dict[str, list[int]]:
+    """The lags of each signal that enter an output's prediction, inputs first."""
+    lags: dict[str, list[int]] = {name: [] for name in columns.inputs + columns.outputs}
+    for signal, lag in sorted(model.reads(output)):
+        lags[columns.names[signal]].append(lag)
+    return {name: used for name, used in lags.items() if used}
+
+
+def describe(model: Model, columns: Columns, output: int) -> list[str]:
     """The lines of a summary that concern one output."""
-    structure, signals = posterior.structure, posterior.structure.window[:, 0].tolist()
-    kind = f"linear, {len(posterior.rotated)} features"
-    if signals:
-        p = max(map(signals.count, set(signals)))
-        shape = f"p = {p}, H = {structure.depth}, r = {len(structure.projection)}"
-        sizes = f"{posterior.active.size} active windows, {len(posterior.rotated)} features"
-        kind = f"nonlinear ({shape}), {sizes}"
-    noise = posterior.noise**0.5 * structure.scale
-    lines = [f"{name}: {kind}", f"  one-step noise std {noise:.3g}"]
-    if structure.base:
-        lines.append(
-            f"  averaged with {len(structure.base) - 1} other candidates, whose weights are fixed"
-        )
-    if limits := [f"{limit:g}" for limit in structure.limits if math.isfinite(limit)]:
-        lines.append(f"  saturates at {' and '.join(limits)}")
-    return lines + [f"  reads {signal} at lags {ranges(used)}" for signal, used in lags.items()]
+    kind, *details = model.describe(output)
+    for signal, used in lags_read(model, columns, output).items():
+        details.append(f"reads {signal} at lags {ranges(used)}")
+    return [f"{columns.outputs[output]}: {kind}", *(f"  {line}" for line in details)]
 
 
 def ranges(lags: list[int]) -> str:

@@ -7,8 +7,8 @@ from scipy.signal import lfilter
 
 import streamgp
 from streamgp import Identifier
+from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.selection.lag_gp.averaging import averaged_learner
 from streamgp.selection.lag_gp.fitting import Fitter
 from streamgp.selection.lag_gp.refinement import REGULARISATIONS, Refinement
@@ -22,7 +22,7 @@ def sample_of(u, y):
     model = Identifier()
     model.learn(u, y)
     model.new_record()
-    return model, model._stream.supervisor.kept.sample(1).reaching(20)
+    return model, model.stream.supervisor.kept.sample(1).reaching(20)
 
 
 def test_an_averaged_model_predicts_the_average_and_goes_on_learning(tmp_path):
@@ -37,8 +37,8 @@ def test_an_averaged_model_predicts_the_average_and_goes_on_learning(tmp_path):
     learners = [Folds(fitter.fit(design, 3), sample).final() for design in designs]
     u, y = plant(400, 1)
     record = np.column_stack([y, u])
-    each = [Predictor([one.posterior()]).run(record[:20], record[20:])[0] for one in learners]
-    model._stream.supervisor.team = MultiOutputLearner.of([averaged_learner(learners, sample)])
+    each = [LagGP([one.posterior()]).fill(record[:20], record[20:])[0] for one in learners]
+    model.stream.supervisor.core = MultiOutputLearner.of([averaged_learner(learners, sample)])
     model.freeze()
     np.testing.assert_allclose(model.predict(u, y)[20:], np.mean(each, axis=0)[:, 0], atol=1e-8)
 

@@ -10,6 +10,7 @@ import pytest
 
 from streamgp import Identifier, load
 from streamgp.models.lag_gp.live import Live
+from streamgp.models.lag_gp.state import LagState
 from streamgp.online.shadow import ShadowEvaluation
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
 
@@ -53,23 +54,23 @@ def test_the_chunk_size_changes_nothing(tmp_path):
 @pytest.mark.parametrize("source", [plant, coupled])
 def test_the_one_sample_path_gives_the_block_paths_model(source):
     u, y = source(1400)
-    team = learned(u[:1024], y[:1024])._stream.supervisor.team
-    for learner in team.learners:  # with room, so that no window has to be evicted
+    core = learned(u[:1024], y[:1024]).stream.supervisor.core
+    for learner in core.learners:  # with room, so that no window has to be evicted
         learner.structure = replace(learner.structure, capacity=4 * learner.structure.capacity)
         learner.active = learner.active.copy(learner.structure.capacity)
     record = np.column_stack([y, u])
     record[1200:] *= 1.5  # new windows are admitted on the way
     record[1300, 0], record[1350, -1] = np.nan, np.nan
 
-    start = team.current()
+    start = core.model()
     by_sample = Live(start, record, record[:1024], 0).snapshot(1400)[0]
-    team.learn(record, 1024, 1024, 1.0)
-    by_block = team.current()
+    core.absorb(record, 1024, 1024, 1.0)
+    by_block = core.model()
     sizes = [sum(p.active.size for p in each.posteriors) for each in (start, by_sample, by_block)]
     assert sizes[0] < sizes[1] == sizes[2]
-    results = [
-        each.predict(record[:200], record[200:1290], 1, True) for each in (by_sample, by_block)
-    ]
+    state = LagState.exactly(record[:200])
+    moments = [each.moments(state, record[200:1290]) for each in (by_sample, by_block)]
+    results = [(mean, np.sqrt(variance)) for mean, variance in moments]
     np.testing.assert_allclose(*results, rtol=1e-3, atol=1e-4)
 
 
@@ -139,10 +140,10 @@ def test_only_windows_that_touch_a_gap_are_skipped(where, count):
     if where in ("u", "both"):
         u[gap] = np.nan
         touched |= {t + lag for t in gap for lag in lags["u0"]}
-    rows = model.predictor().posteriors[0].rows
+    rows = model.stream.core().posteriors[0].rows
     model.learn(u[2100:], y[2100:])
     assert (model.n_samples, model.n_skipped) == (2500, len(touched))
-    assert model.predictor().posteriors[0].rows == rows + 400 - len(touched)
+    assert model.stream.core().posteriors[0].rows == rows + 400 - len(touched)
     assert one_step_error(model) < 1.05 * NOISE
 
 
@@ -211,7 +212,7 @@ def test_after_a_passing_upset_the_earlier_data_count_again():
     model.learn(*plant(1500, 1, gain=2.0, shape=np.square))
     assert "new plant" in [entry.outcome for entry in model.history]
     model.learn(*plant(1100, 2))
-    assert model.predictor().posteriors[0].rows > 6000
+    assert model.stream.core().posteriors[0].rows > 6000
     assert one_step_error(model) < 1.05 * NOISE
 
 
@@ -253,7 +254,7 @@ def test_forgetting_does_not_wind_up_while_idle(idle_noise):
     random = np.random.default_rng(0)
     for _ in range(10):
         model.learn(zeros, respond(zeros, idle_noise * random.normal(size=10_000)))
-        posterior = model.predictor().posteriors[0]
+        posterior = model.stream.core().posteriors[0]
         information = posterior.factor.T @ posterior.factor
         spread = np.linalg.inv(information).diagonal() * posterior.structure.ridge(
             posterior.active.size
@@ -281,10 +282,10 @@ def test_a_frozen_model_learns_but_does_not_refit():
     u, y = plant(5000)
     model = learned(u[:600], y[:600])
     model.freeze()
-    refits, rows = len(model.history), model.predictor().posteriors[0].rows
+    refits, rows = len(model.history), model.stream.core().posteriors[0].rows
     model.learn(u[600:], y[600:])
     assert len(model.history) == refits
-    assert model.predictor().posteriors[0].rows == rows + 4400
+    assert model.stream.core().posteriors[0].rows == rows + 4400
     model.freeze(False)
     model.learn(u[:300], y[:300])
     assert len(model.history) == refits + 1
@@ -324,9 +325,9 @@ def test_a_constant_record_is_predicted(value):
 def test_a_challenger_takes_over_only_if_it_wins(challenger_is_better, tmp_path):
     good, poor = learned(*plant(1024)), learned(*plant(1024), budget=4)
     model, rival = (poor, good) if challenger_is_better else (good, poor)
-    supervisor = model._stream.supervisor
+    supervisor = model.stream.supervisor
     supervisor.schedule.due, supervisor.history[-1].outcome = 10**9, "on trial"
-    supervisor.trial = ShadowEvaluation(rival._stream.supervisor.team, [])
+    supervisor.trial = ShadowEvaluation(rival.stream.supervisor.core, [])
     u, y = plant(3000, 1)
     model.learn(u[:1000], y[:1000])
     assert model.history[-1].outcome == "on trial"

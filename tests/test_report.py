@@ -15,7 +15,9 @@ import streamgp
 from streamgp import report
 from streamgp.benchmarks.arx import ARX
 from streamgp.cli.main import main
-from streamgp.report import Assessment, region, to_html
+from streamgp.models.lag_gp import region
+from streamgp.report import Assessment, to_html
+from streamgp.report.assessment import OUTSIDE
 from streamgp.report.findings import findings
 from streamgp.report.residuals import autocorrelation, spectrum
 from tests import plants
@@ -84,7 +86,7 @@ def test_each_fault_is_found():
     u[2000:2100] *= 5
     wide = Assessment(model, u, plants.respond(u, noise))
     assert re.search(r"outside the learned region, farthest near sample 2,[01]", doubts(wide))
-    assert wide.widening[:2000].max() < region.OUTSIDE
+    assert wide.widening[:2000].max() < OUTSIDE
 
 
 @pytest.mark.parametrize("kind", ["plain", "linear", "deep"])
@@ -168,7 +170,7 @@ def test_awkward_records_give_a_page_without_nan(name):
 
 @pytest.mark.parametrize("kind", ["linear", "no input", "deep", "sum", "constant"])
 def test_each_kind_of_model_gets_its_panels(kind):
-    parts = learned(kind).predictor().posteriors[0].mean.summands
+    parts = learned(kind).stream.core().posteriors[0].mean.summands
     directions = [0, *(len(part.projection) for part in parts if part.heights.size)][-1]
     assert page_of(kind).count("<b>Learned nonlinearity") == min(directions, 5)
     assert ("<b>Steady state" in page_of(kind)) == (kind != "no input")

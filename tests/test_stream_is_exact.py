@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from streamgp import ExactGP, Identifier, Isotropic
 from streamgp.kernels.gaussian import gaussian_matrix
 from streamgp.models.lag_gp.active import ActiveSet
-from streamgp.models.lag_gp.learner import Learner
-from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.models.lag_gp.learner import OutputLearner
+from streamgp.models.lag_gp.model import LagGP
+from streamgp.models.lag_gp.state import LagState
 from streamgp.selection.lag_gp.isotropic import stated_learner
 from tests import naive
 from tests.plants import NOISE, one_step_error, plant
@@ -61,7 +62,7 @@ def streamed(problem, threshold=0.0):
             model.predict_one(problem.new_u[0])
     mean, std = model.predict(problem.new_u, problem.new_y, return_std=True)
     rows = slice(problem.kernel.memory, None)
-    return mean[rows], std[rows] ** 2, model.predictor().posteriors[0].cost
+    return mean[rows], std[rows] ** 2, model.stream.core().posteriors[0].cost
 
 
 def dense(problem, covariance):
@@ -134,7 +135,7 @@ def test_with_a_fixed_active_set_the_stream_is_the_batch_sparse_solution(problem
     points = structure.points(record, memory)
     active = ActiveSet.covering(points, np.arange(len(points)), 1e-3, 8)[0]
     fixed = replace(structure, threshold=2.0, capacity=active.size)
-    learner = replace(Learner.start(fixed, active), stated_noise=structure.noise)
+    learner = replace(OutputLearner.start(fixed, active), stated_noise=structure.noise)
     edges = sorted({memory, len(record), *(cut for cut in problem.cuts if cut > memory)})
     for start, stop in pairwise(edges):
         learner.absorb(*learner.encode(record[:stop], start, start))
@@ -143,11 +144,11 @@ def test_with_a_fixed_active_set_the_stream_is_the_batch_sparse_solution(problem
 
     posterior = replace(learner.posterior(), structure=replace(fixed, threshold=0.0))
     new = np.column_stack([problem.new_y, problem.new_u])
-    mean, std = Predictor([posterior]).predict(new[:memory], new[memory:], 1, True)
+    mean, variance = LagGP([posterior]).moments(LagState.exactly(new[:memory]), new[memory:])
     batch = dense(
         problem, sparse_covariance(problem, learner.active.centres[:, : learner.active.size].T)
     )
-    for ours, expected in zip((mean[:, 0], std[:, 0] ** 2, posterior.cost), batch, strict=True):
+    for ours, expected in zip((mean[:, 0], variance[:, 0], posterior.cost), batch, strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-7, atol=1e-7)
 
 
@@ -158,7 +159,7 @@ def test_no_threshold_corrupts_the_factor(threshold, speed, p):
         kernel=Isotropic(p, p, (1.0, 1.0, 0.1, 1e-4), threshold=threshold), budget=150
     )
     model.learn(u, np.tanh(np.roll(u, 1)))
-    active = model.predictor().posteriors[0].active
+    active = model.stream.core().posteriors[0].active
     centres = active.centres.T
     np.testing.assert_allclose(
         active.upper.T @ active.upper, gaussian_matrix(centres, centres), atol=1e-8
@@ -203,4 +204,4 @@ def test_the_stream_and_batch_mode_agree():
     stream.learn(u, y)
     results = [np.array(m.predict(new_u, new_y, return_std=True))[:, 5:] for m in (stream, batch)]
     np.testing.assert_allclose(*results, atol=1e-6)
-    assert stream.predictor().posteriors[0].cost == pytest.approx(batch.J, abs=1e-6)
+    assert stream.stream.core().posteriors[0].cost == pytest.approx(batch.J, abs=1e-6)

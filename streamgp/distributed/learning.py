@@ -17,16 +17,13 @@ from streamgp.distributed.partitions import (
     split_rows,
 )
 from streamgp.distributed.sampling import Excerpt
-from streamgp.distributed.shares import Share, Template, learn_partition, sample_partition
+from streamgp.distributed.shares import Share, learn_partition, sample_partition
 from streamgp.distributed.workers import Workers
 from streamgp.identifier import Identifier
-from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.online.batch import Template
 from streamgp.online.stream import Stream
 from streamgp.records.files import Hints
-from streamgp.selection.lag_gp.runs import FreeRun
 from streamgp.signals.columns import Columns
-
-_SETBACK = 1.1  # a ratio of free-run errors
 
 
 def fit(u: Any, y: Any, *, client: Any = None, **options: Any) -> Identifier:
@@ -115,17 +112,16 @@ def _fit(
     for output, name in enumerate(columns.outputs):
         if sum(np.isfinite(each.values[:, output]).sum() for each in excerpt.segments) < 2:
             raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
-    _tune(model._start(columns, flat), excerpt)
+    _tune(model.begin(columns, flat), excerpt)
     if excerpt.complete:
         return model
     stream = settled(model)
-    tuned = stream.supervisor.team
+    tuned = stream.supervisor.core
     times = np.concatenate([np.arange(each.start, each.stop) for each in excerpt.segments])
-    for learner in tuned.learners:
-        learner.active.origins[:] = times.take(learner.active.origins, mode="clip")
+    tuned.renumber(times)
     merged = holding(model, stream, _learned(model, stream, partitions, workers))
     with single_threaded_blas():
-        _keep_refinement(merged._running(), tuned)
+        merged.stream.supervisor.keep_refinement(tuned)
     return merged
 
 
@@ -143,35 +139,15 @@ def _tune(stream: Stream, excerpt: Excerpt) -> None:
     stream.supervisor.options = options
 
 
-def _keep_refinement(stream: Stream, tuned: MultiOutputLearner) -> None:
-    """Weights that were refined on the free run can simulate far better than least squares on any
-    amount of data. Where they do on the kept segments, they stay the mean."""
-    supervisor, old = stream.supervisor, tuned.reference
-    new = supervisor.team.reference
-    sample = supervisor.kept.sample(len(tuned.learners)).reaching(old.memory)
-    before, after = (FreeRun(sample, [p.mean for p in each.posteriors]).rms for each in (old, new))
-    for output in np.flatnonzero(after > _SETBACK * before):
-        supervisor.team.learners[output].move(old.posteriors[output].weights)
-    supervisor.team = MultiOutputLearner.of(supervisor.team.learners)
-
-
 def _add(
     model: Identifier, stream: Stream, partitions: Sequence[Partition], workers: Workers
 ) -> None:
     share = Share.joined([share_of(stream), _learned(model, stream, partitions, workers)])
-    model._stream = holding(model, stream, share)._stream
+    model.adopt(holding(model, stream, share).stream)
 
 
 def _learned(
     model: Identifier, stream: Stream, partitions: Sequence[Partition], workers: Workers
 ) -> Share:
-    predictor = stream.supervisor.team.reference
-    template = Template(
-        model.columns,
-        model.options.seed,
-        predictor,
-        stream.supervisor.tunes,
-        stream.supervisor.screens,
-        len(stream.lead),
-    )
-    return workers.reduce(learn_partition, template, partitions, Share.joined)
+    job = model.columns, model.options.seed, Template.of(stream)
+    return workers.reduce(learn_partition, job, partitions, Share.joined)

@@ -2,19 +2,14 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
-
 from streamgp.compiled import single_threaded_blas
 from streamgp.distributed.sampling import Excerpt
-from streamgp.distributed.shares import Share, pinned_team
+from streamgp.distributed.shares import Share, learners_of
 from streamgp.identifier import Identifier
-from streamgp.models.lag_gp.learner import Learner
-from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.online.monitor import Monitor
 from streamgp.online.stream import Stream
 from streamgp.options import Options
 
@@ -26,7 +21,7 @@ def fork(model: Identifier) -> Identifier:
     """
     stream = settled(model)
     blank = Stream.start(model.options, len(model.output_names), stream.lead.shape[1])
-    _run(blank, pinned_team(stream.supervisor.team.reference))
+    blank.supervisor.take_over(stream.supervisor.core.fork(), stream.supervisor.members.fork())
     forked = _with_stream(model, blank)
     forked.freeze()
     return forked
@@ -60,10 +55,11 @@ def settled(model: Identifier) -> Stream:
     if not isinstance(model, Identifier):
         raise ValueError(f"only an Identifier can be merged, not {type(model).__name__}")
     check_mergeable(model.options)
-    stream = copy.deepcopy(model._running())
+    stream = copy.deepcopy(model.stream)
     stream.supervisor.freeze(True)
     stream.close_block()
-    _teach(stream, stream.supervisor.team.learners)
+    with single_threaded_blas():
+        stream.supervisor.take_over(stream.supervisor.core, stream.supervisor.members)
     return stream
 
 
@@ -73,41 +69,24 @@ def share_of(stream: Stream) -> Share:
 
 def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:
     """A copy of the model that holds only the share. It takes over the settled stream."""
-    supervisor, excerpt, (lead, history, age) = stream.supervisor, share.excerpt, share.end
-    learners = [
-        replace(learner, gram=gram, rows=rows, stated_noise=0.0)
-        for learner, gram, rows in zip(
-            supervisor.team.learners, share.grams, share.rows.tolist(), strict=True
-        )
-    ]
-    _teach(stream, learners)
+    supervisor, excerpt, end = stream.supervisor, share.excerpt, share.end
+    learners: list[Any] = []
+    for own, taught, state in zip(learners_of(stream), share.learners, end.states, strict=True):
+        learners.append(own.cleared().merged(taught))  # a fork only if the model is one
+        learners[-1].state = state
+    members = replace(supervisor.members, learners=learners[1:], recency=end.recency)
+    with single_threaded_blas():
+        supervisor.take_over(learners[0], members)
     supervisor.kept.segments, supervisor.kept.complete = excerpt.segments, excerpt.complete
     if excerpt.length >= supervisor.schedule.due:
         supervisor.schedule.advance(excerpt.length, model.options)
-    counts: dict[str, Any] = {"time": excerpt.length, "age": age, "skipped": share.skipped}
-    return _with_stream(model, replace(stream.saved(), lead=lead, history=history, **counts))
-
-
-def _teach(stream: Stream, learners: list[Learner]) -> None:
-    """Run these learners, and unless they are a fork's, judge outliers by them from now on."""
-    team = stream.supervisor.team
-    with single_threaded_blas():
-        _run(
-            stream,
-            replace(team, learners=learners)
-            if learners[0].pinned
-            else MultiOutputLearner.of(learners),
-        )
-
-
-def _run(stream: Stream, team: MultiOutputLearner) -> None:
-    stream.supervisor.team, stream.supervisor.monitor = team, Monitor.of(team)
+    stream = replace(stream.saved(), lead=end.lead, history=end.history, age=end.age)
+    return _with_stream(model, replace(stream, time=excerpt.length, skipped=share.skipped))
 
 
 def _with_stream(model: Identifier, stream: Stream) -> Identifier:
     other = copy.copy(model)
-    other._stream = stream
-    other.freeze(model._frozen)
+    other.adopt(stream)
     return other
 
 
@@ -116,27 +95,11 @@ def _obstacle(model: Identifier, stream: Stream, other: Identifier, forked: Stre
     signals = [f"{list(m.input_names)} -> {list(m.output_names)}" for m in (other, model)]
     if signals[0] != signals[1]:
         return f"its signals are {signals[0]}, not {signals[1]}"
-    learners = stream.supervisor.team.learners, forked.supervisor.team.learners
-    for name, ours, theirs in zip(model.output_names, *learners, strict=True):
-        if not _equal(ours.structure, theirs.structure):
-            return (
-                f"it has another structure or scaling for {name!r}. Make it with fork(model), "
-                "and refit neither before the merge"
-            )
-        if not theirs.pinned:
-            return "it was not made by fork(model), so data that both have seen would count twice"
-        if not _equal(_windows(ours), _windows(theirs)):
-            return f"it has another active set for {name!r}: the model grew after the fork"
+    both = learners_of(stream), learners_of(forked)
+    kinds = [[learner.family for learner in learners] for learners in both]
+    for ours, theirs in zip(*both, strict=False):
+        if ours.family == theirs.family and (reason := ours.mismatch(theirs, model.output_names)):
+            return reason
+    if kinds[0] != kinds[1]:
+        return f"its members are {kinds[1]}, not {kinds[0]}: refit neither before the merge"
     return None
-
-
-def _windows(learner: Learner) -> tuple[Any, ...]:
-    return learner.active.centres[:, : learner.active.size], learner.active.upper
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if is_dataclass(a):
-        return all(_equal(getattr(a, each.name), getattr(b, each.name)) for each in fields(a))
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return np.array_equal(a, b)

@@ -1,56 +1,69 @@
 """The mean prediction as a CasADi function."""
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from streamgp.export.names import DEFAULT_NAME, check_name
 from streamgp.identifier import Identifier
-from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.expressions import Expression, concat, constant, in_order, variable
 from streamgp.optional import require
 
 
 def to_casadi(model: Identifier, name: str = DEFAULT_NAME) -> Any:
     """A `casadi.Function` (x, u) -> (x_next, y) that advances the model by one sample.
 
-    x = [y(t-1), u(t-1), y(t-2), u(t-2), ...] holds the past signals, as `Stepper.state` does.
-    To feed a measurement back, write it over the first entries of x_next.
+    x = [y(t-1), u(t-1), y(t-2), u(t-2), ...] holds the past signals, and then any hidden states,
+    as `Stepper.state` does. To feed a measurement back, write it over the first entries of x_next.
     """
     check_name(name)
     casadi = require("casadi", "the CasADi export")
-    predictor, inputs = model.predictor(), len(model.input_names)
-    outputs = len(predictor.posteriors)
-    signals = outputs + inputs
-    x = casadi.SX.sym("x", signals * max(predictor.simulator.memory, 1))
-    u = casadi.SX.sym("u", inputs)
-    past = casadi.vertcat(casadi.SX.zeros(outputs), u, x)  # no output is read at lag 0
-    y = casadi.vertcat(*(_mean(casadi, each.mean, past, signals) for each in predictor.posteriors))
-    x_next = casadi.vertcat(y, u, x)[: x.numel()]
-    return casadi.Function(name, [x, u], [x_next, y], ["x", "u"], ["x_next", "y"], {"cse": True})
+    predictor, q, signals = model.predictor(), len(model.output_names), len(model.columns.names)
+    window, size = signals * predictor.longest_lag, predictor.hidden_size(signals)
+    x, u = variable("x", window + size + (q if size else 0)), variable("u", signals - q)
+    samples = concat([np.zeros(q), u, x[:window]])  # no output is read at lag 0
+    # Hidden states end with the last prediction. A y(t-1) that differs from it was measured.
+    last, predicted = x[:q], x[-q:]
+    measured = (last < predicted) + (last > predicted) if size else constant(np.zeros(q))
+    past = [samples[s::signals] for s in range(signals)]
+    y, hidden = predictor.trace(past, x[window : window + size], measured)
+    x_next = concat([concat([y, u, x])[:window], hidden, y if size else []])
+    symbols = [casadi.SX.sym("x", x.size), casadi.SX.sym("u", u.size)]
+    results = _translate(casadi, [x_next, y], dict(zip((x, u), symbols, strict=True)))
+    return casadi.Function(name, symbols, results, ["x", "u"], ["x_next", "y"], {"cse": True})
 
 
-def _mean(casadi: Any, mean: MeanFunction, past: Any, signals: int) -> Any:
-    """One output's prediction from past[lag * signals + signal]."""
-    total = sum(_summand(casadi, part, past, signals) for part in mean.summands)
-    for limit, clip in zip(mean.limits, (casadi.fmax, casadi.fmin), strict=True):
-        if np.isfinite(limit):
-            total = clip(total, limit)
-    return total
-
-
-def _summand(casadi: Any, mean: MeanFunction, past: Any, signals: int) -> Any:
-    def weighted(weights: np.ndarray, delay: int) -> Any:
-        used = weights.any(axis=0)
-        if not used.any():
-            return casadi.SX.zeros(len(weights))
-        places = (mean.reads[used, 1] + delay) * signals + mean.reads[used, 0]
-        values = past[places.tolist(), 0] - casadi.DM(mean.offsets[used])
-        return casadi.mtimes(casadi.DM(weights[:, used]), values)
-
-    total = mean.bias + weighted(mean.linear[None], 0)
-    if windows := mean.heights.shape[1]:
-        for delay, heights in enumerate(mean.heights):
-            z = casadi.repmat(weighted(mean.projection, delay), 1, windows)
-            distances = casadi.sum1((z - casadi.DM(mean.centres)) ** 2)
-            total += casadi.mtimes(casadi.exp(-distances), casadi.DM(heights))
-    return total
+def _translate(
+    casadi: Any, results: Sequence[Expression], known: dict[Expression, Any]
+) -> list[Any]:
+    """Each result as a column of its entries, row by row. `known` gains all that is translated."""
+    elementwise = {
+        "+": operator.add,
+        "-": operator.sub,
+        "*": operator.mul,
+        "/": operator.truediv,
+        "<": operator.lt,
+        "where": casadi.if_else,
+        "exp": casadi.exp,
+        "sqrt": casadi.sqrt,
+    }
+    for each in in_order(results):
+        if each in known:
+            continue
+        arguments = [known[argument] for argument in each.arguments]
+        if each.operation == "constant":
+            known[each] = casadi.SX(casadi.DM(each.detail.reshape(-1, 1)))
+        elif each.operation == "take":
+            known[each] = arguments[0][each.detail.ravel().tolist(), 0]
+        elif each.operation == "concat":
+            known[each] = casadi.vertcat(*arguments)
+        elif each.operation == "matmul":  # CasADi goes column by column, so it sees transposes
+            left, right = (casadi.reshape(known[a], *a.shape[::-1]) for a in each.arguments)
+            known[each] = casadi.vec(casadi.mtimes(right, left))
+        elif each.operation == "delayed":
+            (known[each],) = _translate(casadi, [each.detail()], known)
+        else:
+            known[each] = elementwise[each.operation](*arguments)
+    return [known[each] for each in results]

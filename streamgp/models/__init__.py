@@ -1,1 +1,1 @@
-"""The model interface, and the families behind it."""
+"""Model families, the interface that they share, and their ensemble."""

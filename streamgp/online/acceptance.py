@@ -3,8 +3,8 @@
 import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.runs import FreeRun
 from streamgp.selection.refit import Outcome, Task, refit
@@ -19,7 +19,7 @@ _FEWEST_ROWS = 128
 _ENOUGH_ROWS = 4096
 
 
-def run(task: Task, recent: EstimationData | None, running: Predictor) -> tuple[Outcome, str]:
+def run(task: Task, recent: EstimationData | None, running: LagGP) -> tuple[Outcome, str]:
     """A refit, and its reason: "schedule", or with recent samples "surprise" or "new plant".
 
     The plant has changed if no one model explains old and recent data: refitted to both, it errs
@@ -46,7 +46,7 @@ def run(task: Task, recent: EstimationData | None, running: Predictor) -> tuple[
         return joint, "surprise"
 
 
-def standing(
+def compare(
     outcome: Outcome,
     new: MultiOutputLearner,
     running: MultiOutputLearner,
@@ -84,24 +84,24 @@ def _geometric_mean(values: Floats) -> float:
     return float(np.exp(np.log(values).mean()))
 
 
-def _free_run_errors(team: MultiOutputLearner, sample: EstimationData) -> Floats:
-    means = [each.mean for each in team.reference.posteriors]
+def _free_run_errors(core: MultiOutputLearner, sample: EstimationData) -> Floats:
+    means = [each.mean for each in core.reference.posteriors]
     return FreeRun(sample, means).rms / sample.scaling[1, : len(means)]
 
 
-def _predictor(outcome: Outcome, running: Predictor) -> Predictor:
+def _predictor(outcome: Outcome, running: LagGP) -> LagGP:
     pairs = zip(outcome.learners, running.posteriors, strict=True)
-    return Predictor([new.posterior() if new else old for new, old in pairs])
+    return LagGP([new.posterior() if new else old for new, old in pairs])
 
 
-def _noise(predictor: Predictor) -> Floats:
+def _noise(predictor: LagGP) -> Floats:
     """What the residuals showed, in the outputs' own units."""
     return np.array([p.residual_noise * p.structure.scale**2 for p in predictor.posteriors])
 
 
-def _one_step_variance(predictor: Predictor, sample: EstimationData) -> Floats:
+def _one_step_variance(predictor: LagGP, sample: EstimationData) -> Floats:
     """Without the largest errors: a sharp edge causes a few, but a new plant causes many."""
-    mean = predictor.run(predictor.at_rest(sample.record, predictor.memory), sample.record)[0]
+    mean = predictor.fill(predictor.at_rest(sample.record, predictor.memory), sample.record)[0]
     variances = []
     for errors in (sample.record[:, : sample.outputs] - mean)[sample.age >= predictor.memory].T:
         sizes = np.sort(np.minimum(np.abs(errors[~np.isnan(errors)]), 1e120))

@@ -23,18 +23,18 @@ class Monitor:
     tolerance: float = 1.0  # raised by each false alarm
 
     @classmethod
-    def of(cls, team: MultiOutputLearner, tolerance: float = 1.0) -> "Monitor":
-        return cls(2 * np.log(team.reference.noise_std), 0, tolerance)
+    def of(cls, core: MultiOutputLearner, tolerance: float = 1.0) -> "Monitor":
+        return cls(2 * np.log(core.reference.noise_std), 0, tolerance)
 
     @property
     def alarmed(self) -> bool:
         return self.streak >= _ALARM_SAMPLES
 
     def observe(
-        self, team: MultiOutputLearner, errors: Floats, complete: Flags, filled: Floats
+        self, core: MultiOutputLearner, errors: Floats, complete: Flags, filled: Floats
     ) -> None:
         """Judge one block by its innovations (n, q) and by which of its rows were complete."""
-        predictor, count, measured = team.reference, len(errors), ~np.isnan(errors)
+        predictor, count, measured = core.reference, len(errors), ~np.isnan(errors)
         if not measured.any():
             return
         noise = np.array([posterior.residual_noise for posterior in predictor.posteriors])
@@ -46,7 +46,7 @@ class Monitor:
         # One bad block may be chance, but a second in a row is followed at once.
         memory = np.where((change > 0) & (self.streak > 0), 0.3, 1.0) * _LEVEL_MEMORY
         self.levels += np.minimum(rows / memory, 1.0) * (rows >= 16) * change
-        self.state_noise(team)
+        self.state_noise(core)
         limit = _ALARM_RATIO * self.tolerance
         if (ratios > limit).any():  # the model may have known that it was on new ground
             variance = bands.variance(predictor.posteriors, filled, measured, 1) / units**2
@@ -56,10 +56,10 @@ class Monitor:
         self.streak = self.streak + count if surprising else 0
         self.tolerance **= 0.5 ** (count / _TOLERANCE_HALF_LIFE)
 
-    def state_noise(self, team: MultiOutputLearner) -> None:
+    def state_noise(self, core: MultiOutputLearner) -> None:
         """Let the bands use the recent error level when it is far from the overall one."""
         for level, learner, posterior in zip(
-            np.exp(self.levels).tolist(), team.learners, team.reference.posteriors, strict=True
+            np.exp(self.levels).tolist(), core.learners, core.reference.posteriors, strict=True
         ):
             level /= posterior.structure.scale**2
             # A young model's old weights err more than its current ones.

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.models.lag_gp import bands
-from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.step import WILD, WILD_SHARE
 from streamgp.selection.data import EstimationData, has_moved
 from streamgp.signals.taps import complete_rows
@@ -21,7 +21,7 @@ _CHUNK, _START_UP = 64, 512  # samples
 
 
 def screen(
-    predictor: Predictor, history: Floats, record: Floats, active: bool
+    predictor: LagGP, history: Floats, record: Floats, active: bool
 ) -> tuple[Floats, Floats]:
     """If `active`, blank what is wrong in the part of `record` after the history's length.
 
@@ -52,7 +52,7 @@ def screen(
     return errors, filled
 
 
-def _blank_input_codes(predictor: Predictor, block: Floats) -> None:
+def _blank_input_codes(predictor: LagGP, block: Floats) -> None:
     """Blank an input's absurd and equal values, if the outputs take no notice of them."""
     outputs, (offsets, gains) = len(predictor.posteriors), predictor.posteriors[0].structure.scaling
     size = np.abs(block[:, : len(gains)] - offsets) * gains
@@ -64,10 +64,10 @@ def _blank_input_codes(predictor: Predictor, block: Floats) -> None:
 
 
 def _innovations(
-    predictor: Predictor, history: Floats, record: Floats, complete_as: Floats | None = None
+    predictor: LagGP, history: Floats, record: Floats, complete_as: Floats | None = None
 ) -> tuple[Floats, Floats, Flags]:
     first, posteriors = len(history), predictor.posteriors
-    mean, filled = predictor.run(history, record[first:])
+    mean, filled = predictor.fill(history, record[first:])
     gains = np.array([1.0 / posterior.structure.scale for posterior in posteriors])
     errors = np.clip((record[first:, : len(gains)] - mean) * gains, -1e100, 1e100)
     least = [max(WILD * np.sqrt(posterior.noise), WILD_SHARE) for posterior in posteriors]
@@ -81,7 +81,7 @@ def _innovations(
     return errors, filled, wild
 
 
-def _suspect(predictor: Predictor, record: Floats, t: int, output: int) -> tuple[int, int]:
+def _suspect(predictor: LagGP, record: Floats, t: int, output: int) -> tuple[int, int]:
     """An extreme input in the window, if there is one; otherwise the output itself."""
     outputs, start = len(predictor.posteriors), t + 1 - predictor.memory
     scaling = predictor.posteriors[output].structure.scaling[:, outputs:]
@@ -103,7 +103,7 @@ def _burst(scaling: Floats, record: Floats, first: int, row: int, column: int) -
     )
 
 
-def _blank_frozen(predictor: Predictor, record: Floats, errors: Floats) -> bool:
+def _blank_frozen(predictor: LagGP, record: Floats, errors: Floats) -> bool:
     """Blank runs of equal outputs through which the model expects them to move. True if any."""
     found, first = False, len(record) - len(errors)
     for output, posterior in enumerate(predictor.posteriors):
@@ -122,13 +122,13 @@ def _blank_frozen(predictor: Predictor, record: Floats, errors: Floats) -> bool:
     return found
 
 
-def end_of_start_up(predictor: Predictor, sample: EstimationData) -> int | None:
+def end_of_start_up(predictor: LagGP, sample: EstimationData) -> int | None:
     """The sample after an opening part that the model explains far worse than all the rest.
 
     The first samples met a model too young to tell an outlier or a change of plant.
     """
     record, outputs = sample.record, sample.outputs
-    mean = predictor.run(predictor.at_rest(record, predictor.memory), record)[0]
+    mean = predictor.fill(predictor.at_rest(record, predictor.memory), record)[0]
     errors = np.clip((record[:, :outputs] - mean) * sample.scaling[1, :outputs], -1e100, 1e100)
     # Just after a start the lags are only guessed, and errors have to be gross to count.
     errors[(sample.age < predictor.memory)[:, None] & (np.abs(errors) < 5)] = np.nan

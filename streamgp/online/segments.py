@@ -124,6 +124,16 @@ class RetainedSegments:
         """How long a record is on average, as far as the segments show."""
         return len(self) // max(sum(len(segment.breaks) for segment in self.segments), 1)
 
+    def latest(self) -> tuple[int, Floats]:
+        """The last unbroken run of samples (n, S), and the number of its first."""
+        run = self.segments[-1:]
+        for earlier in reversed(self.segments[:-1]):
+            if run[0].breaks or earlier.stop != run[0].start:
+                break
+            run.insert(0, earlier)
+        start = max([run[0].start, *run[0].breaks])
+        return start, np.concatenate([each.values for each in run])[start - run[0].start :]
+
     def sample(self, outputs: int, since: int = 0) -> EstimationData:
         """The segments from sample `since` on, joined where one follows the other."""
         pieces, times, stop = [], [], None

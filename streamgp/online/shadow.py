@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from streamgp.compiled import Floats
+from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.online.schedule import Schedule
 from streamgp.online.segments import RetainedSegments
 from streamgp.selection.lag_gp.multistart import WarmStart
 
-_ROUND = 2048  # scored samples between verdicts
+_ROUND = 2048  # scored samples between acceptance tests
 _ROUNDS = 8
 _AS_GOOD = 1.25  # a ratio of mean square errors
 _RETURNED = 512  # samples
@@ -29,8 +29,8 @@ class ShadowEvaluation:
 
     def score(self, running: MultiOutputLearner, history: Floats, block: Floats) -> bool | None:
         """Score a block that neither has seen. True once the challenger has won, False if lost."""
-        teams = running, self.challenger
-        self.squares.append(np.array([_squares(team.reference, history, block) for team in teams]))
+        rivals = running, self.challenger
+        self.squares.append(np.array([_squares(core.reference, history, block) for core in rivals]))
         self.samples += len(block)
         if self.samples < _ROUND or len(self.squares) % 4:
             return None
@@ -48,7 +48,7 @@ class ShadowEvaluation:
 class FormerPlant:
     """All that was known before the plant seemed to change, kept for a while in case it returns."""
 
-    team: MultiOutputLearner
+    core: MultiOutputLearner
     kept: RetainedSegments
     warm_starts: list[list[WarmStart]]
     schedule: Schedule
@@ -57,16 +57,16 @@ class FormerPlant:
 
     def score(self, running: MultiOutputLearner, history: Floats, block: Floats) -> bool | None:
         """Score a block. True if the former plant is back, False once it is given up."""
-        old, new = (_squares(team.reference, history, block)[0] for team in (self.team, running))
+        old, new = (_squares(core.reference, history, block)[0] for core in (self.core, running))
         self.samples += len(block)
         self.matched = self.matched + len(block) if (old < _AS_GOOD * new).all() else 0
         return True if self.matched >= _RETURNED else False if self.samples >= _GRACE else None
 
 
-def _squares(predictor: Predictor, history: Floats, block: Floats) -> Floats:
+def _squares(predictor: LagGP, history: Floats, block: Floats) -> Floats:
     outputs, unknown = len(predictor.posteriors), block.copy()
     if block.shape[1] > outputs:  # with no input, a long free run says nothing
         unknown[:, :outputs] = np.nan
-    runs = np.array([predictor.run(history, record)[0] for record in (block, unknown)])
+    runs = np.array([predictor.fill(history, record)[0] for record in (block, unknown)])
     errors = np.fmin(np.abs(runs - block[:, :outputs]), 1e120)
     return np.where(np.isnan(block[:, :outputs]), 0.0, errors**2).sum(axis=1) + 1e-300

@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.models.interface import Model, State
 from streamgp.models.lag_gp.live import Live
-from streamgp.models.lag_gp.prediction import Predictor
+from streamgp.models.lag_gp.model import LagGP
+from streamgp.models.lag_gp.state import LagState
+from streamgp.online.members import LiveMembers
 from streamgp.online.outliers import MOST_OUTLIERS, screen
 from streamgp.online.supervisor import Supervisor
 from streamgp.options import Options
@@ -37,8 +40,9 @@ class Stream:
         self._stop = self._first + len(self.waiting)
         self._buffer = np.full((self._first + BLOCK + 1, self.lead.shape[1]), np.nan)
         self._buffer[: self._stop] = np.concatenate([self.lead, self.waiting])
-        self._outputs = len(self.supervisor.team.learners)
+        self._outputs = len(self.supervisor.core.learners)
         self._live: Live | None = None
+        self._live_members: LiveMembers | None = None  # made with the live view, if any has weight
         self._open_block()
 
     @classmethod
@@ -75,26 +79,44 @@ class Stream:
         self._buffer[self._stop] = sample
         self._moved_on(1)
 
-    def predict_next(self, inputs: list[float]) -> list[tuple[float, float]]:
+    def predict_next(self, inputs: list[float], with_variance: bool) -> list[tuple[float, float]]:
         """Each output's mean and variance at the next sample, were the fed-back outputs exact."""
         self._buffer[self._stop, self._outputs :] = inputs
-        return (self._live or self._view()).predict(self._stop)
+        live = self._live or self._view()
+        moments = live.predict(self._stop)
+        if self._live_members is None:
+            return moments
+        return self._live_members.predict(
+            moments, live.trusted[self._first :], inputs, with_variance
+        )
 
-    def snapshot(self) -> tuple[Predictor, Floats, Floats]:
-        """The posteriors now; and the latest samples as a history and the record after it.
+    def core(self) -> LagGP:
+        """The core's posteriors now."""
+        return (self._live or self._view()).snapshot(self._stop)[0]
 
-        The record holds whatever missing outputs still add to the uncertainty.
-        """
-        predictor, trusted, filled = (self._live or self._view()).snapshot(self._stop)
-        start, earliest = self._stop, max(predictor.memory, self._first - self.age)
+    def model(self) -> Model:
+        """The model now: an ensemble, or the core itself if no other member has weight."""
+        core = self.core()
+        return self._live_members.model(core) if self._live_members else core
+
+    def snapshot(self) -> tuple[Model, State]:
+        """That model, and its state after the latest sample."""
+        core, trusted, filled = (self._live or self._view()).snapshot(self._stop)
+        # Missing outputs that still add to the uncertainty are predicted afresh.
+        start, earliest = self._stop, max(core.memory, self._first - self.age)
         for t in np.flatnonzero(np.isnan(trusted[:, : self._outputs]).any(axis=1))[::-1]:
-            if t >= earliest and start - t < predictor.memory:
+            if t >= earliest and start - t < core.memory:
                 start = int(t)
-        return predictor, filled[:start], trusted[start:]
+        history = filled[start - core.memory : start]
+        state = LagState(core.fill(history, trusted[start:])[1], trusted[start:].copy())
+        if (members := self._live_members) is None:
+            return core, state
+        model = members.model(core)
+        return model, members.state(model, state, trusted[self._first :], filled)
 
     def outputs_missing_lately(self) -> bool:
         """Whether a prediction of the next sample has to feed back earlier predictions."""
-        memory = min(self.supervisor.team.reference.memory, self.age + self._stop - self._first)
+        memory = min(self.supervisor.core.reference.memory, self.age + self._stop - self._first)
         total = self._buffer[self._stop - memory : self._stop, : self._outputs].sum()
         return total != total
 
@@ -106,8 +128,14 @@ class Stream:
 
     def refit(self) -> None:
         self.close_block()
+        supervisor, members = self.supervisor, self.supervisor.members
         with single_threaded_blas():
-            self.supervisor.refit_on_request(self.time)
+            supervisor.refit_on_request(self.time)
+            if supervisor.members is not members and supervisor.kept.segments[-1].stop < self.time:
+                # The segments of a merged model need not reach the end of its record.
+                latest = self.lead[max(self._first - self.age, 0) :]
+                supervisor.members.begin(latest)
+                supervisor.members.follow(latest)
         self._live = None
 
     def widened(self, count: int) -> "Stream":
@@ -125,15 +153,15 @@ class Stream:
         count, supervisor = self._stop - self._first, self.supervisor
         if not count:
             return
-        record, history = self._buffer[: self._stop], self._history(supervisor.team.reference)
+        record, history = self._buffer[: self._stop], self._history(supervisor.core.reference)
         with single_threaded_blas():
-            errors, filled = screen(supervisor.team.reference, history, record, supervisor.screens)
+            errors, filled = screen(supervisor.core.reference, history, record, supervisor.screens)
             self.skipped += self._count_skipped(record)
             supervisor.learn(record, filled, errors, self.time, self.age == 0)
         self.time, self.age = self.time + count, self.age + count
         self.lead, self.history = record[count:].copy(), filled[count:].copy()
         if not (np.abs(self.history) < 1e100).all():  # an unstable model ran through a long gap
-            self.history = supervisor.team.reference.at_rest(self.lead, self._first)
+            self.history = supervisor.core.reference.at_rest(self.lead, self._first)
         self._buffer[: self._first], self._stop, self._live = self.lead, self._first, None
         self._open_block()
 
@@ -152,23 +180,26 @@ class Stream:
     def _open_rows(self) -> Floats:
         return self._buffer[self._first : self._stop]
 
-    def _history(self, predictor: Predictor) -> Floats:
+    def _history(self, predictor: LagGP) -> Floats:
         if self.age:
             return self.history
         return predictor.at_rest(self._open_rows[:1], self._first)
 
     def _view(self) -> Live:
         with single_threaded_blas():
-            team = self.supervisor.team
-            current, pinned = team.current(), team.learners[0].pinned
-            gates = MOST_OUTLIERS if self.supervisor.screens else 0
-            self._live = Live(current, self._buffer, self._history(current), gates, pinned)
+            core, members = self.supervisor.core, self.supervisor.members
+            current, gates = core.model(), MOST_OUTLIERS if self.supervisor.screens else 0
+            self._live_members = None
+            if members.weights.used[1:].any():
+                opening = None if self.age else self._open_rows[:1].copy()
+                self._live_members = LiveMembers(members, opening, self.lead.shape[1])
+            self._live = Live(current, self._buffer, self._history(current), gates, core.pinned)
         return self._live
 
     def _count_skipped(self, record: Floats) -> int:
         if not np.isnan(record).any():
             return 0
-        structures = [learner.structure for learner in self.supervisor.team.learners]
+        structures = [learner.structure for learner in self.supervisor.core.learners]
         ages = np.arange(len(record) - self._first) + self.age
         missed = [
             ~complete_rows(record, s.reads)[self._first :] & (ages >= s.memory) for s in structures

@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.control.derivatives import derivatives
-from streamgp.kernels.gaussian import gaussian_matrix
-from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.interface import Nonlinearity
 from streamgp.report import drawing
 from streamgp.report.assessment import Assessment
 from streamgp.report.drawing import MEASURED, MODEL, SERIES, WARNING, shortened
@@ -18,14 +16,13 @@ from streamgp.report.validation import Output
 from streamgp.signals.checks import check_count
 
 _LINEAR = "This model is linear."
-_STRETCHES, _STRETCH = 32, 128  # what is read of a long record
+_SEGMENTS, _SEGMENT = 32, 128  # what is read of a long record
 _CURVES, _DOTS = 3, 300
 
 
-def nonlinear_part(assessment: Assessment, output: Output = None) -> MeanFunction | None:
-    """What the plots of z show: the output's mean, or its leading nonlinear summand if several."""
-    parts = assessment.predictor.posteriors[assessment.position(output)].mean.summands
-    return next((part for part in reversed(parts) if part.heights.size), None)
+def nonlinear_part(assessment: Assessment, output: Output = None) -> Nonlinearity | None:
+    """What the plots of z show: the output's nonlinearity, or its leading one if several."""
+    return assessment.predictor.nonlinearity(assessment.position(output))
 
 
 def plot_evidence(axis: Any, assessment: Assessment, output: Output = None) -> None:
@@ -45,11 +42,11 @@ def plot_evidence(axis: Any, assessment: Assessment, output: Output = None) -> N
 
 def plot_sensitivity(axis: Any, assessment: Assessment, output: Output = None) -> None:
     """The RMS slope of the prediction by each lag of each signal, in standard deviations."""
-    o = assessment.position(output)
-    slopes = [
-        np.square(derivatives(assessment.predictor, piece, first)[:, o]).mean(axis=0)
-        for piece, first in _stretches(assessment)
-    ]
+    o, model, slopes = assessment.position(output), assessment.predictor, []
+    for piece, first in _segments(assessment):
+        lead = piece[first - model.memory : first]
+        state = model.run(model.start(lead), lead)[1]
+        slopes.append(np.square(model.jacobians(state, piece[first:])[:, o]).mean(axis=0))
     effect = np.sqrt(np.mean(slopes, axis=0)) * assessment.spread[:, None] / assessment.spread[o]
     if not effect.any():
         return drawing.explain(axis, "This model is a constant.")
@@ -60,10 +57,10 @@ def plot_filter(
     axis: Any, assessment: Assessment, output: Output = None, direction: int = 0
 ) -> None:
     """The taps that make one direction of z, for signals in standard deviations."""
-    if (mean := _with_direction(assessment, output, direction)) is None:
+    if (shown := _with_direction(assessment, output, direction)) is None:
         return drawing.explain(axis, _LINEAR)
-    taps = np.zeros((len(assessment.spread), mean.reads[:, 1].max(initial=0) + 1))
-    taps[mean.reads[:, 0], mean.reads[:, 1]] = mean.projection[direction]
+    taps = np.zeros((len(assessment.spread), shown.reads[:, 1].max(initial=0) + 1))
+    taps[shown.reads[:, 0], shown.reads[:, 1]] = shown.projection[direction]
     _by_lag(axis, assessment, taps * assessment.spread[:, None], f"weight in z{direction + 1}")
 
 
@@ -74,17 +71,17 @@ def plot_nonlinearity(
 
     Each is drawn less its best straight line, which the linear terms could carry just as well.
     """
-    if (mean := _with_direction(assessment, output, direction)) is None:
+    if (shown := _with_direction(assessment, output, direction)) is None:
         return drawing.explain(axis, _LINEAR)
-    times = np.concatenate([np.arange(first, len(part)) for part, first in _stretches(assessment)])
-    signals, lags = mean.reads.T
+    times = np.concatenate([np.arange(first, len(part)) for part, first in _segments(assessment)])
+    signals, lags = shown.reads.T
     past = assessment.filled[np.minimum(times, len(assessment.filled) - 1)[:, None] - lags, signals]
-    visited = (past - mean.offsets) @ mean.projection.T
-    along, centres = visited[:, direction], mean.centres[direction]
+    visited = (past - shown.offsets) @ shown.projection.T
+    along, centres = visited[:, direction], shown.centres[direction]
     line = np.tile(np.median(visited, axis=0), (200, 1))
     line[:, direction] = np.linspace(along.min(), along.max(), len(line))
     points = np.concatenate([visited, line])
-    values = gaussian_matrix(points, mean.centres.T) @ mean.heights.T
+    values = shown.curves(points)
     straight = np.column_stack([points, np.ones(len(points))])
     values -= straight @ np.linalg.lstsq(straight[: len(visited)], values[: len(visited)])[0]
     seen, curves = np.split(values, [len(visited)])
@@ -119,19 +116,19 @@ def plot_steady_state(axis: Any, assessment: Assessment, output: Output = None) 
     drawing.finish(axis, across, f"change of {name} a sample" if ramps else f"steady {name}")
 
 
-def _with_direction(assessment: Assessment, output: Output, direction: int) -> MeanFunction | None:
-    if (mean := nonlinear_part(assessment, output)) is not None:
-        check_count(direction, "direction", 0, len(mean.projection) - 1)
-    return mean
+def _with_direction(assessment: Assessment, output: Output, direction: int) -> Nonlinearity | None:
+    if (shown := nonlinear_part(assessment, output)) is not None:
+        check_count(direction, "direction", 0, len(shown.projection) - 1)
+    return shown
 
 
-def _stretches(assessment: Assessment) -> list[tuple[Floats, int]]:
+def _segments(assessment: Assessment) -> list[tuple[Floats, int]]:
     """Evenly spread pieces of the record, each as a record and the time at which it starts."""
     filled, first = assessment.filled, assessment.predictor.memory
     if len(filled) == first:  # it diverged at once, so only the state at rest is known
         return [(np.concatenate([filled, filled[-1:]]), first)]
-    step = max((len(filled) - first) // _STRETCHES, _STRETCH)
-    return [(filled[: start + _STRETCH], start) for start in range(first, len(filled), step)]
+    step = max((len(filled) - first) // _SEGMENTS, _SEGMENT)
+    return [(filled[: start + _SEGMENT], start) for start in range(first, len(filled), step)]
 
 
 def _by_lag(axis: Any, assessment: Assessment, values: Floats, label: str) -> None:

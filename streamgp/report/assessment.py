@@ -9,11 +9,10 @@ import numpy as np
 from streamgp.benchmarks.arx import ARX
 from streamgp.benchmarks.indices import ErrorIndices, error_indices
 from streamgp.compiled import Floats, single_threaded_blas
-from streamgp.control.operating import operating_point, signal_scales
+from streamgp.control.operating import operating_point
 from streamgp.dependence import LagTracker
 from streamgp.errors import DivergenceError
-from streamgp.models.lag_gp import bands
-from streamgp.report import region
+from streamgp.models.interface import State, without_gaps
 from streamgp.report.relevance import RelevanceHistory, relevance_history
 from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrelation
 from streamgp.signals.checks import check_count, output_position
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from streamgp.identifier import Identifier
 
 BAND = 1.96  # standard deviations that hold 95%
+OUTSIDE = 2**0.5  # a widening beyond which the model's own uncertainty is larger than the noise
 _BAND_WORK = 1e10  # multiplications spent on the band by default
 _RUNAWAY = 1e6  # a prediction this many times the outputs' range away has diverged
 _MOST_TRACKED = 262_144  # samples that the tests of dependence read
@@ -66,10 +66,9 @@ class Assessment:
         if band is not None:
             check_count(band, "band", 1, LONGEST_RUN)
         self.init, self._band, self._given_linear = init, band, linear
-        self._rest = self.predictor.at_rest(self.record, self.predictor.memory)
         # Until here, the model's memory reaches before the record, into an assumed rest.
         self._lead_in = min(self.predictor.memory, len(self.y) // 2)
-        self.centre, self.spread = signal_scales(self.predictor, self.record.shape[1])
+        self.centre, self.spread = self.predictor.scales(self.record.shape[1])
 
     def position(self, output: int | str | None) -> int:
         """An output's column, from its name or number. None is the first."""
@@ -80,26 +79,25 @@ class Assessment:
     @cached_property
     def simulated(self) -> Run:
         """The model's free run."""
-        return self._checked(self._free[0])
+        return self._checked(self.predictor.ahead(*self._free, 1))
 
     @cached_property
     def predicted(self) -> Run:
         """The model's predictions one step ahead."""
-        return self._checked(self._one_step[0])
+        return self._checked(self.predictor.ahead(self._start, self.record, 1))
 
     @cached_property
     def std(self) -> Floats:
         """(k, q): the free run's standard deviation over its first k samples."""
-        posteriors, q = self.predictor.posteriors, self.y.shape[1]
-        sizes, fed_back = np.array([len(p.rotated) for p in posteriors]), q * self.predictor.memory
+        model, q = self.predictor, self.y.shape[1]
+        sizes, fed_back = np.array([model.size(o) for o in range(q)]), q * model.memory
         work = sizes @ sizes + q * fed_back * (4 * sizes.sum() + fed_back) + 20_000 * q
         count = self._band or max(int(_BAND_WORK / work), self.init + 1000)
         diverged = self.simulated.diverged
         count = min(count, len(self.y) if diverged is None else diverged)
-        known = ~np.isnan(self.y[:count]) & (np.arange(count) < self.init)[:, None]
+        state, record = self._free
         with single_threaded_blas():
-            filled = self._free[1][: len(self._rest) + count]
-            return np.sqrt(bands.variance(posteriors, filled, known, 1)) if count else self.y[:0]
+            return np.sqrt(model.moments(state, record[:count])[1]) if count else self.y[:0]
 
     @cached_property
     def linear(self) -> ARX | None:
@@ -183,20 +181,20 @@ class Assessment:
     @cached_property
     def widening(self) -> Floats:
         """(k, q): the one-step standard deviation over the noise's, up to any divergence."""
-        filled, first = self.filled, len(self._rest)
-        if len(filled) == first:
+        record = self.filled[self.predictor.memory :]
+        if not len(record):
             return self.y[:0]
         with single_threaded_blas():
-            columns = [region.widening(each, filled, first) for each in self.predictor.posteriors]
-        widening = np.column_stack(columns)
+            widening = self.predictor.widening(self._start, record)
         widening[: self._lead_in] = 1.0
         return widening
 
     @cached_property
     def filled(self) -> Floats:
         """`predictor.memory` samples at rest, then the record with its gaps filled."""
-        diverged = self.predicted.diverged
-        return self._one_step[1][: None if diverged is None else len(self._rest) + diverged]
+        (means, stop), rest = self.predicted, self.predictor.resting(self.record)
+        record = without_gaps(self.record[:stop], means[:stop], rest)
+        return np.vstack([np.tile(rest, (self.predictor.memory, 1)), record])
 
     @cached_property
     def steady_states(self) -> dict[str, tuple[Floats, Floats, Floats]]:
@@ -205,8 +203,8 @@ class Assessment:
         The other inputs stay at their training means. NaN where there is no steady state.
         """
         q, curves = self.y.shape[1], {}
-        read = np.concatenate([each.structure.reads[:, 0] for each in self.predictor.posteriors])
-        for s in np.unique(read[read >= q])[:_MOST_SWEPT]:
+        read = {s for o in range(q) for s, _ in self.predictor.reads(o) if s >= q}
+        for s in sorted(read)[:_MOST_SWEPT]:
             # Passing peaks show little of what a constant input of that size would do.
             low, high = np.percentile(self.filled[:, s], [5, 95])
             levels = np.linspace(low, high, 25)
@@ -221,14 +219,15 @@ class Assessment:
         return curves
 
     @cached_property
-    def _free(self) -> tuple[Floats, Floats]:
+    def _free(self) -> tuple[State, Floats]:
+        """The start and the record of the free run."""
         hidden = self.record.copy()
         hidden[self.init :, : self.y.shape[1]] = np.nan
-        return self.predictor.run(self.predictor.at_rest(hidden, len(self._rest)), hidden)
+        return self.predictor.start(hidden), hidden
 
     @cached_property
-    def _one_step(self) -> tuple[Floats, Floats]:
-        return self.predictor.run(self._rest, self.record)
+    def _start(self) -> State:
+        return self.predictor.start(self.record)
 
     @property
     def _by_name(self) -> tuple[dict[str, Floats] | None, dict[str, Floats]]:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.report.assessment import Assessment
-from streamgp.report.region import OUTSIDE
+from streamgp.report.assessment import OUTSIDE, Assessment
 
 _WEAK = 0.2  # a dependence of this size explains 4% of the residuals' variance
 _NARROW = 0.85  # a 95% band that holds less than this is too narrow

@@ -82,7 +82,7 @@ def _learned(assessment: Assessment, o: int) -> Iterator[Panel]:
     )
     part = anatomy.nonlinear_part(assessment, o)
     total = 0 if part is None else len(part.projection)
-    parts = len(assessment.predictor.posteriors[o].mean.summands)
+    parts = 0 if part is None else part.parts
     summed = f" This is one of the model's {parts} parts." * (parts > 1)
     for d in range(min(total, _MOST_DIRECTIONS)):
         which = f" {d + 1} of {total}" * (total > 1)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from streamgp.report import drawing
-from streamgp.report.assessment import BAND, Assessment
+from streamgp.report.assessment import BAND, OUTSIDE, Assessment
 from streamgp.report.drawing import LINEAR, MEASURED, MODEL, SERIES, WARNING, shortened
-from streamgp.report.region import OUTSIDE
 from streamgp.report.residuals import spectrum
 
 Output = int | str | None

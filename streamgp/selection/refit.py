@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.options import Options
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp import isotropic, steering
@@ -61,7 +61,7 @@ class Task(NamedTuple):
 class Outcome(NamedTuple):
     """What a refit returns. None stands for an output that gets no new model."""
 
-    learners: list[Learner | None]
+    learners: list[OutputLearner | None]
     warm_starts: list[list[WarmStart]]
     choices: list[Choice | None]
     sample: EstimationData
@@ -203,7 +203,7 @@ def _refit_isotropic(task: Task) -> Outcome:
     assert kernel is not None
     raw = np.array([np.zeros(signals), np.ones(signals)])
     data = replace(task.data, scaling=raw, reach=kernel.memory)
-    learners: list[Learner | None] = []
+    learners: list[OutputLearner | None] = []
     choices: list[Choice | None] = []
     for output in range(data.outputs):
         fitter = replace(_fitter(task, data.most_telling(2048), output), limits=(-np.inf, np.inf))

@@ -56,7 +56,7 @@ def variance(posteriors: Sequence[Posterior], filled: Floats, known: Flags, hori
                 for source, row in enumerate(rows):
                     _add_ahead(feedback, shocks, row, source, overlap + 1, ahead)
                 np.maximum(piece, ahead, out=piece)
-        ceiling = one_step + _saturation(posteriors, filled[first:, :q])
+        ceiling = one_step + _saturation(posteriors, filled[first:])
     return np.fmin(np.fmin(np.maximum(total, one_step), ceiling), _LARGEST)
 
 
@@ -77,32 +77,34 @@ def _errors(
 ) -> tuple[Floats, list[Floats], Floats]:
     """Shock variances (n, q), the effect (n, D) of unit weight errors, and feedback, if lags."""
     shocks, rows, feedback = [], [], []
+    outputs = [posterior.structure.output for posterior in posteriors]
     for posterior in posteriors:
-        along = linearise(posterior, filled, first, len(posteriors) if lags else 0, lags)
+        along = linearise(posterior, filled, first, outputs[-1] + 1 if lags else 0, lags)
         scale = posterior.structure.scale
         shocks.append((posterior.noise + along.novelty) * scale**2)
         rows.append(whiten(posterior.factor, along.rows) * (scale * np.sqrt(posterior.noise)))
-        feedback.append(along.feedback)
+        feedback.append(along.feedback.take(outputs, axis=1) if lags else along.feedback)
     return np.column_stack(shocks), rows, np.stack(feedback, axis=1)
 
 
-def _saturation(posteriors: Sequence[Posterior], outputs: Floats) -> Floats:
+def _saturation(posteriors: Sequence[Posterior], filled: Floats) -> Floats:
     """What feedback can add at most.
 
     Linearised errors of a chaotic plant grow without end, but two of its runs differ by twice
     its variance. Linear feedback and integrators have no such limit.
     """
-    limits = np.full(outputs.shape, np.inf)
-    for o, posterior in enumerate(posteriors):
+    limits = np.full((len(filled), len(posteriors)), np.inf)
+    outputs = [posterior.structure.output for posterior in posteriors]
+    for limit, o, posterior in zip(limits.T, outputs, posteriors, strict=True):
         structure = posterior.structure
-        if any(_bends_a_level(each, len(posteriors)) for each in posterior.mean.summands):
-            limits[:, o] = 2 * structure.scale**2 + (outputs[:, o] - structure.scaling[0, o]) ** 2
+        if any(_bends_a_level(each, outputs) for each in posterior.mean.summands):
+            limit[:] = 2 * structure.scale**2 + (filled[:, o] - structure.scaling[0, o]) ** 2
     return limits
 
 
-def _bends_a_level(mean: MeanFunction, outputs: int) -> bool:
+def _bends_a_level(mean: MeanFunction, outputs: list[int]) -> bool:
     """Whether z moves when an output shifts at all its lags at once."""
-    shifts = mean.projection @ (mean.reads[:, :1] == np.arange(outputs))
+    shifts = mean.projection @ (mean.reads[:, :1] == outputs)
     return bool((np.abs(shifts) > 1e-9 * np.abs(mean.projection).max(initial=0.0)).any())
 
 

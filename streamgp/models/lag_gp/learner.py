@@ -16,7 +16,7 @@ _MOST_SWAPS = 4  # a block
 
 
 @dataclass(eq=False)
-class Learner:
+class OutputLearner:
     """The active set, and the Gram matrix of [target, features] over every row so far.
 
     The prior is added only when the matrix is factorised. So forgetting, which shrinks the
@@ -32,13 +32,13 @@ class Learner:
     pinned: bool = False  # whether the active set stays as it is
 
     @classmethod
-    def start(cls, structure: OutputPrior, active: ActiveSet | None = None) -> "Learner":
+    def start(cls, structure: OutputPrior, active: ActiveSet | None = None) -> "OutputLearner":
         """A learner that has seen nothing, with a copy of the given windows or with none."""
         active = active or ActiveSet.empty(len(structure.projection), 0)
         size = 1 + len(structure.linear) + active.size * structure.depth
         return cls(structure, active.copy(structure.capacity), np.zeros((size, size)))
 
-    def copy(self) -> "Learner":
+    def copy(self) -> "OutputLearner":
         return replace(
             self, active=self.active.copy(self.structure.capacity), gram=self.gram.copy()
         )

@@ -9,8 +9,8 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.linalg.rotations import ROTATED, rotate_and_solve, workspace
 from streamgp.models.lag_gp.active import ActiveSet
+from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.posterior import Posterior
-from streamgp.models.lag_gp.prediction import Predictor
 from streamgp.models.lag_gp.step import (
     BASE,
     LAST_NOVELTY,
@@ -29,7 +29,7 @@ class Live:
     """All outputs, from the posteriors at a block boundary to the newest sample in `given`."""
 
     def __init__(
-        self, start: Predictor, given: Floats, history: Floats, gates: int, pinned: bool = False
+        self, start: LagGP, given: Floats, history: Floats, gates: int, pinned: bool = False
     ) -> None:
         """given[: len(history)] precedes the boundary.
 
@@ -46,7 +46,7 @@ class Live:
             self._state(posterior, given, gates, pinned) for posterior in start.posteriors
         ]
         self._fields = [tuple(state) for state in self._states]
-        self._predictor: Predictor | None = start
+        self._predictor: LagGP | None = start
         pairs = zip(start.posteriors, self._states, strict=True)
         self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
 
@@ -89,12 +89,17 @@ class Live:
         self._set_bases(stop)
         return [advance(fields, stop, stop, True) for fields in self._fields]
 
-    def snapshot(self, stop: int) -> tuple[Predictor, Floats, Floats]:
+    @property
+    def trusted(self) -> Floats:
+        """The rows that it has taken in, with NaN for the outputs that it has gated."""
+        return self._records[0, : self._done]
+
+    def snapshot(self, stop: int) -> tuple[LagGP, Floats, Floats]:
         """The posteriors after given[:stop], and those rows as trusted and with gaps filled."""
         self._catch_up(stop)
         if self._predictor is None:
             pairs = zip(self._start.posteriors, self._states, strict=True)
-            self._predictor = Predictor([_posterior(*pair) for pair in pairs])
+            self._predictor = LagGP([_posterior(*pair) for pair in pairs])
         return self._predictor, self._records[0, :stop], self._records[1, :stop]
 
     def _set_bases(self, t: int) -> None:

@@ -1,11 +1,13 @@
 """One output's mean prediction in the user's units, and its derivatives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel
 from streamgp.kernels.gaussian import gaussian_matrix
+from streamgp.models.expressions import Expression, constant, delayed_sum, exp, maximum, minimum
 from streamgp.signals.taps import tap_values
 
 
@@ -45,6 +47,36 @@ class MeanFunction:
         """own(t), scaled."""
         linear, heights = factor * self.linear, factor * self.heights
         return replace(self, bias=factor * self.bias, linear=linear, heights=heights)
+
+    def curves(self, points: Floats) -> Floats:
+        """Each f_h at points z (n, r), shape (n, H)."""
+        return gaussian_matrix(points, self.centres.T) @ self.heights.T
+
+    def trace(self, past: Sequence[Expression]) -> Expression:
+        """mean(t), for the exports, from past[signal][lag]."""
+        total = constant(sum(each.bias for each in self.summands))
+        for each in self.summands:
+            total += each._trace_filter(each.linear[None], past)[0]
+            if each.heights.size:
+                total += delayed_sum(each._trace_curves, past, len(each.heights))
+        for limit, clip in zip(self.limits, (maximum, minimum), strict=True):
+            if np.isfinite(limit):
+                total = clip(total, limit)
+        return total
+
+    def _trace_curves(self, past: Sequence[Expression], delays: slice) -> Expression:
+        apart = self._trace_filter(self.projection, past)[:, None] - self.centres
+        return self.heights[delays] @ exp(-np.ones(len(apart)) @ (apart * apart))
+
+    def _trace_filter(self, weights: Floats, past: Sequence[Expression]) -> Expression:
+        """weights · x(t), over whole runs of lags, which lie side by side in memory."""
+        used, terms = weights.any(axis=0), []
+        for signal in np.unique(self.reads[used, 0]):
+            own = used & (self.reads[:, 0] == signal)
+            lags = self.reads[own, 1]
+            taps = np.array([np.bincount(lags - lags.min(), row[own]) for row in weights])
+            terms.append(taps @ (past[signal][lags.min() : lags.max() + 1] - self.offsets[own][0]))
+        return sum(terms[1:], terms[0]) if terms else constant(np.zeros(len(weights)))
 
     def jacobian(self, filled: Floats, first: int, signals: int, lags: int) -> Floats:
         """∂mean(t) / ∂filled[t - lag, signal] from time `first` on, whatever the limits.

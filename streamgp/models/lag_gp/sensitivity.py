@@ -7,6 +7,9 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats, kernel
 from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.models.lag_gp.simulation import Simulator
+
+_PIECE = 2048  # samples at a time, which bounds the temporary arrays
 
 
 class Linearisation(NamedTuple):
@@ -36,6 +39,24 @@ def linearise(posterior: Posterior, filled: Floats, first: int, q: int, lags: in
         np.convolve(excess, structure.lag_prior, "valid"),
         posterior.mean.jacobian(filled, first, q, lags),
     )
+
+
+def derivatives(
+    posteriors: Sequence[Posterior], simulator: Simulator, filled: Floats, first: int
+) -> Floats:
+    """∂mean(t) / ∂filled[t - lag, s], (n - first, q, S, lags), for a record without gaps."""
+    signals, lags = filled.shape[1], simulator.memory + 1
+    out = np.empty((len(filled) - first, len(posteriors), signals, lags))
+    for start in range(0, len(out), _PIECE):
+        piece = filled[: first + start + _PIECE]
+        for o, posterior in enumerate(posteriors):
+            slopes = posterior.mean.jacobian(piece, first + start, signals, lags)
+            out[start : start + _PIECE, o] = slopes
+    low, high = np.transpose([posterior.mean.limits for posterior in posteriors])
+    if np.isfinite([low, high]).any():
+        predicted = simulator.run(filled, first)
+        out[(predicted <= low) | (predicted >= high)] = 0.0  # a saturated output does not move
+    return out
 
 
 @kernel

@@ -138,7 +138,7 @@ def _ahead(model: Simulator, filled: Floats, horizon: int, out: Floats) -> None:
         path = np.zeros((steps, outputs))
         for t in range(steps):
             for o in range(outputs):
-                piece[memory + t, o] = np.nan
+                piece[memory + t, model.columns[o]] = np.nan
         _run(model, piece, path)
         for t in range(steps - 1 if origin else 0, steps):
             for o in range(outputs):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.posterior import mean_function
 from streamgp.selection.data import EstimationData
@@ -20,7 +20,7 @@ def average(means: list[MeanFunction]) -> MeanFunction:
     return replace(leader, base=tuple(others))
 
 
-def averaged_learner(learners: list[Learner], data: EstimationData) -> Learner:
+def averaged_learner(learners: list[OutputLearner], data: EstimationData) -> OutputLearner:
     """A learner whose mean is the average. Only the first one's weights go on learning."""
     if len(learners) == 1:
         return learners[0]

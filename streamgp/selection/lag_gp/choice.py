@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.averaging import average, averaged_learner
@@ -75,7 +75,7 @@ class Finalist:
         differences = self.squares / self.squares.mean() - other.squares / other.squares.mean()
         return float(0.5 * _FREE_RUN_WEIGHT * differences.std() / np.sqrt(len(differences)))
 
-    def learner(self) -> Learner:
+    def learner(self) -> OutputLearner:
         return averaged_learner([member.final() for member in self.members], self.members[0].data)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgp.kernels.gaussian import lag_weights
 from streamgp.models.lag_gp.active import SMALLEST_THRESHOLD
-from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.options import Isotropic
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
@@ -25,7 +25,7 @@ def window_of(kernel: Isotropic, p: int, outputs: int, signals: int) -> tuple[Ta
 
 def stated_learner(
     kernel: Isotropic, output: int, outputs: int, signals: int, budget: int
-) -> Learner:
+) -> OutputLearner:
     """The learner for a kernel whose p and θ are given."""
     assert kernel.p is not None and kernel.theta is not None
     squared_length, amplitude, decay, noise = kernel.theta
@@ -42,7 +42,7 @@ def stated_learner(
         threshold=max(kernel.threshold, SMALLEST_THRESHOLD),
         capacity=budget // depth,
     )
-    return replace(Learner.start(output_prior), stated_noise=noise)
+    return replace(OutputLearner.start(output_prior), stated_noise=noise)
 
 
 def best_fit(fitter: Fitter, kernel: Isotropic, output: int) -> Fit | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.models.lag_gp.active import ActiveSet
-from streamgp.models.lag_gp.learner import Learner
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.models.lag_gp.prior import OutputPrior
@@ -46,7 +46,7 @@ class Folds:
             means.append(posterior.mean)
         return means
 
-    def final(self) -> Learner:
+    def final(self) -> OutputLearner:
         """A learner that holds the whole data set."""
         learner = self._whole.copy()
         if self.regularisations:
@@ -62,7 +62,7 @@ class Folds:
 
 def learn_parts(
     output_prior: OutputPrior, start: ActiveSet, data: EstimationData, edges: list[tuple[int, int]]
-) -> list[Learner]:
+) -> list[OutputLearner]:
     """A learner for each range of rows. All hold the same windows: `start` and the novel ones."""
     record, active = data.record, start.copy(output_prior.capacity)
     phi = active.extend(
@@ -74,7 +74,7 @@ def learn_parts(
     used = output_prior.learnable(record)
     parts = []
     for first, stop in edges:
-        part, rows = Learner.start(output_prior, active), np.zeros_like(used)
+        part, rows = OutputLearner.start(output_prior, active), np.zeros_like(used)
         rows[first:stop] = used[first:stop]
         part.absorb(matrix, rows)
         parts.append(part)

@@ -7,7 +7,6 @@ from streamgp.linalg.cholesky import whiten
 from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.signals.taps import tap_values
 
-OUTSIDE = 2**0.5  # beyond this, the model's own uncertainty is larger than the noise
 _WORK = 4e9  # multiplications spent on the weights' uncertainty
 _PIECE = 8192
 

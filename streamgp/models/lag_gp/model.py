@@ -1,0 +1,218 @@
+"""The lag GP as a model: the posteriors of its outputs at one moment."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Flags, Floats
+from streamgp.models.expressions import Expression, concat
+from streamgp.models.interface import (
+    DIVERGED,
+    LinearSystem,
+    Model,
+    Nonlinearity,
+    OperatingPoint,
+    Runner,
+)
+from streamgp.models.lag_gp import bands, equilibrium, region
+from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.models.lag_gp.runner import LagRunner
+from streamgp.models.lag_gp.sensitivity import derivatives, feedback_lags
+from streamgp.models.lag_gp.simulation import Simulator
+from streamgp.models.lag_gp.state import LagState
+
+
+@dataclass(frozen=True, eq=False)
+class LagGP(Model):
+    """One posterior for each output that it predicts. They may read each other's outputs."""
+
+    family = "lag_gp"
+
+    posteriors: list[Posterior]
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator.of([posterior.mean for posterior in self.posteriors])
+
+    @cached_property
+    def outputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple(posterior.structure.output for posterior in self.posteriors)
+
+    @cached_property
+    def scaling(self) -> Floats:  # type: ignore[override]
+        return self.posteriors[0].structure.scaling
+
+    @cached_property
+    def noise_std(self) -> Floats:  # type: ignore[override]
+        return np.array([np.sqrt(each.noise) * each.structure.scale for each in self.posteriors])
+
+    @cached_property
+    def memory(self) -> int:  # type: ignore[override]
+        return max(1, *(posterior.structure.memory + 1 for posterior in self.posteriors))
+
+    @cached_property
+    def longest_lag(self) -> int:  # type: ignore[override]
+        return max(self.simulator.memory, 1)
+
+    @cached_property
+    def output_lags(self) -> int:  # type: ignore[override]
+        return min(feedback_lags(self.posteriors) - 1, self.longest_lag)
+
+    # Predicting
+
+    def at_rest(self, record: Floats, length: int) -> Floats:
+        """A history that holds each signal's first value, or its mean where it has none."""
+        return np.tile(self.resting(record), (length, 1))
+
+    def fill(self, history: Floats, record: Floats) -> tuple[Floats, Floats]:
+        """Predictions (n, k), and history and record joined with their gaps filled.
+
+        The history has no gaps, and is at least `memory` samples long.
+        """
+        filled = np.concatenate([history, record])
+        return self.simulator.run(filled, len(history)), filled
+
+    def start(self, record: Floats) -> LagState:
+        return LagState.exactly(self.at_rest(record, self.memory))
+
+    def run(self, state: LagState, record: Floats) -> tuple[Floats, LagState]:
+        means, filled = self.fill(state.history, record)
+        return means, state.after(record, filled, self.outputs, self.memory)
+
+    def ahead(self, state: LagState, record: Floats, horizon: int) -> Floats:
+        return self._ahead(state, record, horizon)[0]
+
+    def moments(self, state: LagState, record: Floats, horizon: int = 1) -> tuple[Floats, Floats]:
+        means, filled = self._ahead(state, record, horizon)
+        if not (np.abs(means) < DIVERGED).all():
+            return self._until_divergence(state, record, horizon, means)
+        known = ~np.isnan(np.concatenate([state.lately, record]).take(self.outputs, axis=1))
+        return means, bands.variance(self.posteriors, filled, known, horizon)[len(state.lately) :]
+
+    def paths(
+        self, state: LagState, record: Floats, count: int, random: np.random.Generator
+    ) -> Floats:
+        """Each path draws its weights once and its noise at every step."""
+        first, own = len(state.history) - len(state.lately), list(self.outputs)
+        given = np.concatenate([state.lately, record])
+        means, filled = self.fill(state.history[:first], given)
+        paths = np.empty((count, len(record), len(own)))
+        bounded = (np.abs(means) < DIVERGED).all(axis=1)
+        stop = first + (len(given) if bounded.all() else int(bounded.argmin()))
+        spread = np.zeros(means.shape)
+        spread[: stop - first] = np.sqrt(
+            bands.shock_variance(self.posteriors, filled[:stop], first)
+        )
+        for path in paths:
+            drawn = []
+            for posterior in self.posteriors:
+                jolt = np.sqrt(posterior.noise) * random.standard_normal(len(posterior.rotated))
+                drawn.append(replace(posterior, rotated=posterior.rotated + jolt).mean)
+            filled[first:] = given
+            Simulator.of(drawn).run(filled, first, spread * random.standard_normal(spread.shape))
+            path[:] = filled[len(state.history) :, own]
+        return paths
+
+    def runner(self, state: LagState) -> Runner:
+        return LagRunner(self, self.simulator, state.history[-self.memory :])
+
+    def only(self, outputs: Sequence[int]) -> "LagGP":
+        needed = set(outputs)
+        while more := {s for o in needed for s, _ in self.reads(o) if s in self.outputs} - needed:
+            needed |= more
+        kept = [each for each in self.posteriors if each.structure.output in needed]
+        return self if len(kept) == len(self.posteriors) else LagGP(kept)
+
+    # Derivatives and steady states
+
+    @cached_property
+    def jacobian_lags(self) -> int:
+        return self.simulator.memory + 1
+
+    def jacobians(self, state: LagState, record: Floats) -> Floats:
+        filled = np.concatenate([state.history, record])
+        return derivatives(self.posteriors, self.simulator, filled, len(state.history))
+
+    @cached_property
+    def integrates(self) -> Flags:
+        return equilibrium.integrating([posterior.mean for posterior in self.posteriors])
+
+    def steady_state(self, point: OperatingPoint) -> OperatingPoint | None:
+        return equilibrium.steady_state(self, point)
+
+    def steady_input(self, point: OperatingPoint) -> OperatingPoint | None:
+        return equilibrium.steady_input(self, point)
+
+    def linearise(self, point: OperatingPoint, steady: bool) -> LinearSystem:
+        gains = equilibrium.gains_at(self, point)
+        return equilibrium.observer_form(gains[:, self.outputs], gains[:, len(point.y) :])
+
+    # The flat state, which has no hidden part
+
+    def past(self, state: LagState) -> Floats:
+        return state.history[::-1][: self.longest_lag]
+
+    def trace(
+        self, past: Sequence[Expression], hidden: Expression, measured: Expression
+    ) -> tuple[Expression, Expression]:
+        return concat(posterior.mean.trace(past) for posterior in self.posteriors), hidden
+
+    # Describing
+
+    def size(self, output: int) -> int:
+        return len(self._posterior(output).rotated)
+
+    def reads(self, output: int) -> set[tuple[int, int]]:
+        pairs = self._posterior(output).structure.reads.tolist()
+        return {(signal, lag) for signal, lag in pairs} - {(output, 0)}
+
+    def describe(self, output: int) -> list[str]:
+        posterior = self._posterior(output)
+        structure, signals = posterior.structure, posterior.structure.window[:, 0].tolist()
+        kind = f"linear, {self.size(output)} features"
+        if signals:
+            p = max(map(signals.count, set(signals)))
+            shape = f"p = {p}, H = {structure.depth}, r = {len(structure.projection)}"
+            sizes = f"{posterior.active.size} active windows, {self.size(output)} features"
+            kind = f"nonlinear ({shape}), {sizes}"
+        lines = [kind, *super().describe(output)[1:]]
+        if structure.base:
+            others = len(structure.base) - 1
+            lines.append(f"averaged with {others} other candidates, whose weights are fixed")
+        if limits := [f"{limit:g}" for limit in structure.limits if math.isfinite(limit)]:
+            lines.append(f"saturates at {' and '.join(limits)}")
+        return lines
+
+    def widening(self, state: LagState, record: Floats) -> Floats:
+        filled = np.concatenate([state.history[-self.memory :], record])
+        return np.column_stack([region.widening(p, filled, self.memory) for p in self.posteriors])
+
+    def nonlinearity(self, output: int) -> Nonlinearity | None:
+        """The mean's own, or if it has none, that of its last nonlinear summand."""
+        parts = self._posterior(output).mean.summands
+        for part in reversed(parts):
+            if part.heights.size:
+                where = part.reads, part.offsets, part.projection, part.centres
+                return Nonlinearity(*where, part.curves, len(parts))
+        return None
+
+    def _posterior(self, output: int) -> Posterior:
+        return self.posteriors[self.outputs.index(output)]
+
+    def _ahead(self, state: LagState, record: Floats, horizon: int) -> tuple[Floats, Floats]:
+        means, filled = self.fill(state.history, record)
+        if horizon > 1:
+            means = self.simulator.ahead(filled, len(state.history), horizon)
+        return means, filled
+
+    def _until_divergence(
+        self, state: LagState, record: Floats, horizon: int, means: Floats
+    ) -> tuple[Floats, Floats]:
+        """The moments of a run that diverges: from there on, its variance is infinite."""
+        variances = np.full(means.shape, np.inf)
+        if stop := int((np.abs(means) < DIVERGED).all(axis=1).argmin()):
+            variances[:stop] = self.moments(state, record[:stop], horizon)[1]
+        return means, variances

@@ -1,0 +1,75 @@
+"""The lag GP's mean, one sample at a time."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numba
+import numpy as np
+
+from streamgp.compiled import Floats, kernel
+from streamgp.models.interface import DIVERGED, Model, Runner
+from streamgp.models.lag_gp.simulation import Simulator, advance
+from streamgp.models.lag_gp.state import LagState
+
+
+class LagRunner(Runner):
+    """Keeps what earlier windows add to the coming predictions, so a step needs only one."""
+
+    def __init__(self, model: Model, simulator: Simulator, history: Floats) -> None:
+        self.model, self._simulator = model, simulator
+        # The last row is the sample in hand, unknown until a caller writes to it.
+        self._window = np.concatenate([history, np.full_like(history[-1:], np.nan)])
+        self._out = np.zeros((1, len(model.outputs)))
+        depth = simulator.heights.shape[1]
+        self._due = np.zeros((len(model.outputs), 2 * depth + 1))
+        advance(simulator, self._window[:-1], self._out[:0], self._due, depth - 1)
+
+    @property
+    def state(self) -> LagState:
+        return LagState.exactly(self._window[:-1].copy())
+
+    def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
+        arguments = self._simulator, self._window, self._due, self._out
+        return self._window[-1], self._out[0], partial(_typed_step(arguments), *arguments)
+
+    def next_mean(self, sample: Floats) -> Floats:
+        window, out = self._window.copy(), np.zeros(self._out.shape)
+        window[-1] = sample
+        advance(self._simulator, window, out, self._due.copy(), 0)
+        return out[0]
+
+
+_TYPED: list[Callable[..., float]] = []
+
+
+def _typed_step(arguments: tuple) -> Callable[..., float]:
+    """`_step` for these types, which never vary. Numba would spend half of each call on them."""
+    if not hasattr(_step, "compile"):  # compilation is switched off
+        return _step
+    if not _TYPED:
+        _TYPED.append(_step.compile(tuple(map(numba.typeof, arguments))))
+    return _TYPED[0]
+
+
+@kernel
+def _step(model: Simulator, window: Floats, due: Floats, out: Floats) -> float:
+    """Predict the window's last row, and shift. Returns the first output, or NaN on divergence."""
+    for o in range(out.shape[1]):
+        out[0, o] = 0.0
+    advance(model, window, out, due, 0)
+    _shift(window.reshape(-1), window.shape[1])
+    for signal in range(window.shape[1]):
+        window[-1, signal] = np.nan
+    first = out[0, 0]
+    for o in range(out.shape[1]):
+        _shift(due[o], 1)  # its last entry is never written, so zeros come in
+        if not abs(out[0, o]) < DIVERGED:
+            first = np.nan
+    return first
+
+
+@kernel
+def _shift(values: Floats, distance: int) -> None:
+    later = values[distance:]
+    for i in range(later.size):
+        values[i] = later[i]

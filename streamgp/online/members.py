@@ -1,0 +1,116 @@
+"""The members of the ensemble beside the core: block by block, and between blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.models.ensemble import Ensemble, EnsembleState
+from streamgp.models.interface import Learner, Model, State
+from streamgp.models.weights import Weights, mixture_mean, mixture_variance
+
+
+@dataclass(eq=False)
+class Members:
+    """Further learners, and the weights of all. Row 0 of the weights is the core's."""
+
+    learners: list[Learner]
+    weights: Weights
+    recency: Floats  # (q,): λ after the latest block
+
+    def __post_init__(self) -> None:
+        if len(self.weights.used) != 1 + len(self.learners):
+            raise ValueError("the weights need a row for the core and one for each learner")
+
+    @classmethod
+    def none(cls, outputs: int) -> "Members":
+        return cls([], Weights.single(outputs), np.ones(outputs))
+
+    def begin(self, block: Floats) -> None:
+        """A record starts with this block. Only its first sample counts, as between blocks."""
+        self.recency = np.ones(len(self.recency))
+        for learner in self.learners:
+            learner.begin(block[:1])
+
+    def learn(self, record: Floats, first: int, time: int, forgetting: float) -> None:
+        for learner in self.learners:
+            learner.learn(record, first, time, forgetting)
+        self._pass(record[first:])
+
+    def follow(self, block: Floats) -> None:
+        for learner in self.learners:
+            learner.follow(block)
+        self._pass(block)
+
+    def fork(self) -> "Members":
+        return replace(self, learners=[learner.fork() for learner in self.learners])
+
+    def _pass(self, block: Floats) -> None:
+        if self.learners:
+            self.recency = self.weights.recencies(self.recency, block)[-1].copy()
+
+
+class LiveMembers:
+    """The members that have weight, from a block boundary to the newest sample.
+
+    Their models stay as they were at the boundary, and the learners are only read. The methods
+    take `rows`: all the samples since the boundary.
+    """
+
+    def __init__(self, members: Members, opening: Floats | None, signals: int) -> None:
+        """`opening` holds the first sample, if there is one, when a record starts here."""
+        self._weights, self._models = members.weights, [each.model() for each in members.learners]
+        self._states = {
+            i: members.learners[i - 1].state if opening is None else model.start(opening)
+            for i, model in enumerate(self._models, 1)
+            if self._weights.used[i].any()
+        }
+        q = len(members.recency)
+        self._first_recency = self._recency = members.recency if opening is None else np.ones(q)
+        self._runners = [
+            (i, np.array(self._models[i - 1].outputs), self._models[i - 1].runner(state))
+            for i, state in self._states.items()
+        ]
+        self._steps = [runner.bind(signals) for _, _, runner in self._runners]
+        self._done, self._sample = 0, np.full(signals, np.nan)
+        self._means, self._variances = np.zeros((2, 1 + len(self._models), 1, q))
+
+    def predict(
+        self,
+        core: Sequence[tuple[float, float]],
+        rows: Floats,
+        inputs: list[float],
+        with_variance: bool,
+    ) -> list[tuple[float, float]]:
+        """Each output's mean and variance at the next sample, given the core's."""
+        self._catch_up(rows)
+        sample, means, variances = self._sample, self._means, self._variances
+        sample[len(core) :] = inputs
+        means[0, 0], variances[0, 0] = zip(*core, strict=True)
+        for i, columns, runner in self._runners:
+            means[i, 0, columns] = runner.next_mean(sample)
+            if with_variance:
+                variances[i, 0, columns] = runner.next_variance(sample)
+        weights = self._weights.at(self._recency[None])
+        mean = mixture_mean(weights, means)
+        variance = mixture_variance(weights, means, variances) if with_variance else np.nan * mean
+        return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
+
+    def model(self, core: Model) -> Ensemble:
+        return Ensemble([core, *self._models], self._weights)
+
+    def state(self, model: Ensemble, core: State, rows: Floats, filled: Floats) -> EnsembleState:
+        """After the rows. `filled` ends with them, and has the core's predictions in its gaps."""
+        states = {i: self._models[i - 1].run(state, rows)[1] for i, state in self._states.items()}
+        recency = self._weights.recencies(self._first_recency, rows)[-1]
+        return EnsembleState({0: core, **states}, recency, filled[::-1][: model.longest_lag].copy())
+
+    def _catch_up(self, rows: Floats) -> None:
+        # Always sample by sample, so that not even rounding depends on when one asks.
+        if len(new := rows[self._done :]):
+            for row in new:
+                for sample, _, advance in self._steps:
+                    sample[:] = row
+                    advance()
+            self._done, self._recency = len(rows), self._weights.recencies(self._recency, new)[-1]
