@@ -58,13 +58,6 @@ def kernel(function: Function) -> Function:
     return _compile(function, {"contract"})
 
 
-def specialised(function: Function, *arguments: Any) -> Function:
-    """A kernel for these arguments' types alone, which saves working them out at each call."""
-    if not JIT:
-        return function
-    return function.compile(tuple(map(numba.typeof, arguments)))  # type: ignore[attr-defined]
-
-
 def summing_kernel(function: Function) -> Function:
     """Like `kernel`, but sums may be reordered, which lets dot products vectorise."""
     return _compile(function, {"contract", "reassoc", "nsz"})

@@ -121,3 +121,25 @@ def test_a_damaged_cache_is_rebuilt(package, kind):
         flipped = good[:middle] + bytes([good[middle] ^ 1]) + good[middle + 1 :]
         path.write_bytes(good[:middle] if kind == "nbi" else flipped)
     assert [call(package), call(package)] == [(1, False), (1, True)]
+
+
+INTERPRETED = """
+import sys, numpy as np, streamgp
+from streamgp.records.files import RecordReader
+from tests.plants import plant, rms
+
+np.savetxt(sys.argv[1], np.column_stack(plant(70)), delimiter=",", fmt="%.17g")
+u, y = (each[:, 0] for each in RecordReader(sys.argv[1], [0], [1]).read())
+assert np.array_equal((u, y), plant(70))
+model = streamgp.Identifier(budget=12, input_lags=1, output_lags=2).fit(u, y)
+mean, std = model.simulate(u, y[:5], return_std=True)
+assert rms(mean - y) < 0.3 and rms(model.predict(u, y, 2, True)[0] - y) < 0.3 and (std > 0).all()
+stepper = model.stepper(u[:5], y[:5])
+np.testing.assert_allclose([stepper.step(value) for value in u[5:]], mean[5:], atol=1e-9)
+np.testing.assert_allclose(model.predict_one(0.5), model.forecast([0.5])[0])
+"""
+
+
+def test_the_kernels_also_run_as_plain_python(tmp_path):
+    command = [sys.executable, "-c", INTERPRETED, tmp_path / "plant.csv"]
+    subprocess.run(command, env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)

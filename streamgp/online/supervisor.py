@@ -1,5 +1,6 @@
 """Which model runs: block by block, learn, watch, refit and hand over."""
 
+import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -65,6 +66,7 @@ class Supervisor:
 
     def __post_init__(self) -> None:
         self._job: Future[tuple[Outcome, str]] | None = None
+        self._job_process = 0
         self._backlog: list[tuple[Floats, int, int]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -218,6 +220,8 @@ class Supervisor:
 
     def _refit_if_due(self, now: int) -> None:
         monitor = self.monitor
+        if self._job_process != os.getpid():  # a fork copies the job, but not its thread
+            self._job = None
         if self._job is not None:
             if self._job.done():
                 job, self._job = self._job, None
@@ -234,6 +238,7 @@ class Supervisor:
         if self.options.background and now > _SHORT_BLOCK:
             pool = ThreadPoolExecutor(1, "streamgp-refit")
             self._job, self._backlog = pool.submit(acceptance.run, *arguments), []
+            self._job_process = os.getpid()
             pool.shutdown(wait=False)
         else:
             self._conclude(*acceptance.run(*arguments), now)
