@@ -241,7 +241,7 @@ class Identifier:
             record = columns.free_run(u_init, None) if alone else columns.record(u_init, y_init)[0]
             means, state = model.run(model.start(record), record)
             check_bounded(means)
-        return control.Stepper(model, self.columns, state)
+        return control.Stepper(model.runner(state), self.columns)
 
     # Inspecting
 

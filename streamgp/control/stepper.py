@@ -6,7 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
-from streamgp.models.interface import Model, State
+from streamgp.models.interface import Runner
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.columns import Columns, one_sample
 
@@ -20,11 +20,11 @@ class Stepper:
     """
 
     def __init__(
-        self, model: Model, columns: Columns, state: State, steps: int = 0, diverged: bool = False
+        self, runner: Runner, columns: Columns, steps: int = 0, diverged: bool = False
     ) -> None:
         self._columns, self._inputs, self._outputs = columns, columns.inputs, columns.outputs
         self._one_input = len(columns.inputs) == 1
-        self._runner = model.runner(state)
+        self._runner = runner
         self._sample, self._means, self._advance = self._runner.bind(len(columns.names))
         self.steps, self._diverged = steps, diverged
 
@@ -61,8 +61,8 @@ class Stepper:
 
     def copy(self) -> "Stepper":
         """An independent stepper in the same state, to try inputs on."""
-        return Stepper(*self.__reduce__()[1])
+        return Stepper(self._runner.copy(), self._columns, self.steps, self._diverged)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        model, state = self._runner.model, self._runner.state
-        return Stepper, (model, self._columns, state, self.steps, self._diverged)
+        """The bound step cannot be pickled, and is made again."""
+        return Stepper, (self._runner.copy(), self._columns, self.steps, self._diverged)

@@ -76,7 +76,7 @@ class Model(ABC):
     scaling: Floats  # (2, S): each signal's training mean, and 1 / its standard deviation
     noise_std: Floats  # (k,): of the one-step error that no amount of data would remove
     memory: int  # samples after which the past counts as forgotten
-    longest_lag: int = 0  # how far back `trace` reads any signal
+    longest_lag: int = 0  # how far back `trace` reads any signal; at most `Options.longest_lag`
     output_lags: int = 0  # how far back it reads outputs that may be its own predictions
 
     # Predicting
@@ -212,6 +212,9 @@ class Runner:
     @property
     def state(self) -> State:
         return self._state
+
+    def copy(self) -> "Runner":
+        return self.model.runner(self.state)
 
     def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
         """Buffers `sample` (S,) and `means` (k,), and the function that takes a step.

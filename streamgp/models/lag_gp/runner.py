@@ -1,5 +1,6 @@
 """The lag GP's mean, one sample at a time."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 
@@ -27,6 +28,12 @@ class LagRunner(Runner):
     @property
     def state(self) -> LagState:
         return LagState.exactly(self._window[:-1].copy())
+
+    def copy(self) -> Runner:
+        other = copy.copy(self)
+        other._window, other._due = self._window.copy(), self._due.copy()
+        other._out = self._out.copy()
+        return other
 
     def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
         arguments = self._simulator, self._window, self._due, self._out
