@@ -31,11 +31,11 @@ def to_casadi(model: Identifier, name: str = DEFAULT_NAME) -> Any:
     y, hidden = predictor.trace(past, x[window : window + size], measured)
     x_next = concat([concat([y, u, x])[:window], hidden, y if size else []])
     symbols = [casadi.SX.sym("x", x.size), casadi.SX.sym("u", u.size)]
-    results = _translate(casadi, [x_next, y], dict(zip((x, u), symbols, strict=True)))
+    results = translate(casadi, [x_next, y], dict(zip((x, u), symbols, strict=True)))
     return casadi.Function(name, symbols, results, ["x", "u"], ["x_next", "y"], {"cse": True})
 
 
-def _translate(
+def translate(
     casadi: Any, results: Sequence[Expression], known: dict[Expression, Any]
 ) -> list[Any]:
     """Each result as a column of its entries, row by row. `known` gains all that is translated."""
@@ -63,7 +63,7 @@ def _translate(
             left, right = (casadi.reshape(known[a], *a.shape[::-1]) for a in each.arguments)
             known[each] = casadi.vec(casadi.mtimes(right, left))
         elif each.operation == "delayed":
-            (known[each],) = _translate(casadi, [each.detail()], known)
+            (known[each],) = translate(casadi, [each.detail()], known)
         else:
             known[each] = elementwise[each.operation](*arguments)
     return [known[each] for each in results]
