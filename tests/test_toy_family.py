@@ -22,7 +22,7 @@ from streamgp.selection.lag_gp.fitting import Fitter
 from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.lag_gp.validation import Folds
 from tests import plants
-from tests.control_models import learned, record, unstable
+from tests.control_models import KINDS, learned, record, unstable
 from tests.test_control import columns, deviation, stepped
 from tests.test_export import assert_same, library, needs_cc, run_c
 from tests.toy_family import ToyLearner
@@ -317,6 +317,25 @@ def test_the_stepper_equals_forecast_and_predict(kind):
     np.testing.assert_allclose(columns([*first, *rest]), model.predict(u, y)[10:], **CLOSE)
 
 
+@needs_cc
+@pytest.mark.parametrize("kind", KINDS)
+def test_two_copies_of_any_lag_gp_act_as_one(kind, tmp_path):
+    alone, (u, y) = copy.deepcopy(learned(kind)), record(kind, 25)
+    alone.new_record()  # members are installed between blocks
+    model, half = copy.deepcopy(alone), np.full((2, len(alone.output_names)), 0.5)
+    model.stream.supervisor.install(
+        [model.stream.supervisor.core.copy()], weights(half, half, half[0])
+    )
+    y[10:15] = np.nan
+    assert_same(*(np.ravel(m.predict(u, y, horizon=2, return_std=True)) for m in (model, alone)))
+    assert_same(run_c(library(model, tmp_path), u, y, len(y))[0], alone.predict(u, y))
+    held = {"y": alone.linearize().operating_point.y}
+    for call in ({}, held):
+        systems = [m.linearize(**call) for m in (model, alone)]
+        assert_same(*(np.concatenate(each.operating_point) for each in systems))
+        assert_same(*(np.ravel(signal.dstep(each, n=10)[1]) for each in systems))
+
+
 # Exports and the report
 
 
@@ -379,6 +398,23 @@ def test_forks_and_partitions_teach_the_members_what_one_pass_does(kind):
     np.testing.assert_allclose(
         *(m.forecast(u[:1]) / y.std(0) for m in (merged, expected)), atol=0.02
     )
+
+
+def test_members_installed_after_a_merge_start_from_the_end_of_its_record(monkeypatch):
+    model, (u, y) = mixed("plain"), plants.plant(60_000, 6)
+    toy, only_toy = (
+        model.stream.supervisor.members.learners[0],
+        weights([0.0, 1.0], [0.0, 1.0], [0.5]),
+    )
+    u[-3000:], y[-3000:] = 0.01 * u[-3000:], 0.01 * y[-3000:]  # too quiet to be kept
+    distributed.learn(model, u, y)
+    assert model.stream.supervisor.kept.segments[-1].stop < model.n_samples
+    monkeypatch.setattr(
+        Supervisor, "refit_on_request", lambda self, _: self.install([toy], only_toy)
+    )
+    model.refit()
+    expected = model.simulate(np.append(u[-500:], u[:5]), y[-500:])[500:]
+    np.testing.assert_allclose(model.forecast(u[:5]), expected, **CLOSE)
 
 
 def test_a_fork_with_other_members_is_refused():
