@@ -344,8 +344,8 @@ class Identifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, atomically. `streamgp.load` resumes from it."""
-        state = {name.lstrip("_"): value for name, value in vars(self).items()}
-        storage.write(path, state | {"stream": self._stream and self._stream.saved()})
+        settings = self.options, self._stated_names, self._frozen
+        storage.write(path, storage.Saved(*settings, self._columns, self._flat, self._stream))
 
     def _columns_of_sample(self, u: Any, y: Any) -> Columns:
         rows, names = [], []
@@ -375,9 +375,13 @@ _UNTRAINED = "the model has not seen any data: call learn or fit first"
 
 def load(path: str | os.PathLike[str]) -> Identifier:
     """Open a saved model. It predicts, and goes on learning, as if it had never been saved."""
-    model, state = Identifier(), storage.read(path)
-    for name in vars(model):
-        setattr(model, name, state[name.lstrip("_")])
+    model, saved = Identifier(), storage.read(path)
+    model.options, model._stated_names, model._frozen = (
+        saved.options,
+        saved.stated_names,
+        saved.frozen,
+    )
+    model._columns, model._flat, model._stream = saved.columns, saved.flat, saved.stream
     return model
 
 

@@ -10,7 +10,7 @@ ROOT = Path(streamgp.__file__).parent
 # A package may import those in earlier rows, and those before it in its own.
 LAYERS = [
     ["errors", "optional", "writing", "kernel_cache", "compiled"],
-    ["linalg", "kernels", "signals", "options"],
+    ["fields", "linalg", "kernels", "signals", "options"],
     ["records"],
     ["dependence", "exact", "models"],
     ["selection"],

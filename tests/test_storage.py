@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import streamgp
 from streamgp import Identifier, storage
-from tests.plants import NOISE, one_step_error, plant, state_of
+from tests.plants import NOISE, one_step_error, plant, rms, state_of
 
 U, Y = plant(2600)
 RESUME = """
@@ -87,13 +86,6 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
 FORMATS = Path(__file__).parent / "formats"
 
 
-def test_the_saved_classes_are_those_of_the_current_format():
-    released = json.loads((FORMATS / f"version-{storage.VERSION}.json").read_text())["fields"]
-    assert {
-        name: [f.name for f in fields(each)] for name, each in storage.CLASSES.items()
-    } == released
-
-
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 def test_every_released_format_opens_and_goes_on_learning(version):
     """Each file holds a simulated plant that changed shortly before it was saved."""
@@ -108,3 +100,54 @@ def test_every_released_format_opens_and_goes_on_learning(version):
     )
     model.learn(*plant(2000, 3, gain=2.0, shape=np.square))
     assert one_step_error(model, gain=2.0, shape=np.square) < 1.1 * NOISE
+
+
+def check_folder(folder, tmp_path):
+    """Each model predicts as the release that saved it did, also after a second save."""
+    expected, paths = np.load(folder / "expected.npz"), sorted(folder.glob("*.model"))
+    assert len(paths) >= 6
+    for path in paths:
+        streamgp.load(path).save(tmp_path / "again.model")
+        u = expected[f"{path.stem}.u"]
+        for model in map(streamgp.load, (path, tmp_path / "again.model")):
+            found = *model.simulate(u, return_std=True), model.forecast(u), model.n_samples
+            for key, value in zip(("mean", "std", "forecast", "samples"), found, strict=True):
+                wanted = expected[f"{path.stem}.{key}"]
+                np.testing.assert_allclose(value, wanted, rtol=1e-9, atol=1e-9, err_msg=path.name)
+        # It learns a random run of itself: its weights move, and it stays as good.
+        u, old = np.concatenate([u] * (600 // len(u) + 1)), streamgp.load(path)
+        model.learn(u, y := model.sample_paths(u, count=1)[0])
+        assert model.n_samples == old.n_samples + len(u)
+        ratio = rms((model.predict(u, y) - y)[50:]) / rms((old.predict(u, y) - y)[50:])
+        assert np.all((ratio < 1.1) & (ratio != 1)), path.name
+
+
+def test_each_kind_of_model_in_format_1_predicts_as_it_did(tmp_path):
+    check_folder(FORMATS / "version-1", tmp_path)
+
+
+def test_the_models_beside_the_records_predict_as_they_did(data_folder, tmp_path):
+    if not (folder := data_folder.parent / "models").is_dir():
+        pytest.skip("there is no folder of saved models")
+    check_folder(folder, tmp_path)
+
+
+def test_format_1_keeps_its_retained_samples_and_its_history():
+    model = streamgp.load(FORMATS / "version-1" / "saturating.model")
+    u, y = plant(300)
+    (segment,) = model.stream.supervisor.kept.segments
+    np.testing.assert_allclose(segment.values, np.column_stack([np.minimum(y, 0.6), u]), atol=1e-12)
+    assert [entry.sample for entry in model.history] == [2, 4, 8, 16, 32, 64, 128, 256, 300]
+    last = model.history[-1]
+    assert last.reason == "request" and last.choices[0].p in last.choices[0].J
+
+
+def test_a_private_attribute_is_no_part_of_the_file(saved, tmp_path, monkeypatch):
+    start, expected = Identifier.__init__, state_of(streamgp.load(saved), tmp_path)
+
+    def start_with_more(self):
+        start(self)
+        self._later = object()
+
+    monkeypatch.setattr(Identifier, "__init__", start_with_more)
+    assert state_of(streamgp.load(saved), tmp_path) == expected

@@ -291,7 +291,7 @@ class Learner(ABC):
         """Why a learner of this family cannot be merged in, if so. `names` are the outputs'."""
 
     def arrays(self) -> dict[str, Any]:
-        """Everything, the state included, as arrays and JSON scalars by name.
+        """Everything, the state included, as arrays and JSON values by name, nested at will.
 
         The default suits a dataclass whose fields are just those.
         """
@@ -302,8 +302,14 @@ class Learner(ABC):
         """The reverse, for records with so many outputs and signals.
 
         The arrays come from a file: raise a ValueError for any that compiled code cannot trust.
+        `streamgp.fields.Fields` does such checks.
         """
         return cls(**arrays)
+
+    @classmethod
+    def migrate(cls, arrays: Mapping[str, Any], version: int) -> Mapping[str, Any]:
+        """The arrays of an earlier version, as those of the version after it."""
+        raise ValueError(f"version {version} of {cls.family} can no longer be read")
 
 
 FAMILIES: dict[str, type[Learner]] = {}

@@ -19,6 +19,12 @@ from streamgp.signals.taps import complete_rows
 BLOCK = 256
 
 
+def room_in_block(time: int) -> int:
+    """The samples from `time` to the grid's next point."""
+    step = min(1 << max(time.bit_length() - 1, 1), BLOCK)
+    return step - time % step
+
+
 @dataclass(eq=False)
 class Stream:
     """Buffers samples until the grid's next point, then hands the block to the supervisor.
@@ -166,8 +172,7 @@ class Stream:
         self._open_block()
 
     def _open_block(self) -> None:
-        step = min(1 << max(self.time.bit_length() - 1, 1), BLOCK)
-        self._limit = self._first + step - self.time % step
+        self._limit = self._first + room_in_block(self.time)
 
     def _moved_on(self, count: int) -> None:
         if self._stop == self._first and not self.age:

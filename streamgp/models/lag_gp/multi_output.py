@@ -1,13 +1,15 @@
 """The lag GP as a learner: those of its outputs, and the weights by which decisions are taken."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints
+from streamgp.fields import LARGEST_COUNT, Fields
 from streamgp.models.interface import Learner, register
+from streamgp.models.lag_gp import schema
 from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.state import LagState
@@ -127,6 +129,25 @@ class MultiOutputLearner(Learner):
             if not _equal(_windows(ours), _windows(theirs)):
                 return f"it has another active set for {name!r}: the model grew after the fork"
         return None
+
+    def arrays(self) -> dict[str, Any]:
+        pairs = zip(self.learners, self.reference.posteriors, strict=True)
+        return {
+            "outputs": [schema.write_output(*pair) for pair in pairs],
+            "stale": self.stale,
+            "state": self.state and schema.write_state(self.state),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any], outputs: int, signals: int) -> Self:
+        given = Fields(arrays)
+        pairs = [schema.read_output(each, outputs, signals) for each in given.children("outputs")]
+        given.check(pairs, "outputs", "not be empty")
+        reference, state = LagGP([posterior for _, posterior in pairs]), None
+        if given.has("state"):
+            state = schema.read_state(given.child("state"), reference.memory, signals)
+        stale = given.integer("stale", -LARGEST_COUNT)
+        return cls([learner for learner, _ in pairs], reference, stale, state)
 
 
 def _windows(learner: OutputLearner) -> tuple[Any, ...]:

@@ -1,0 +1,111 @@
+"""The manifest: its three tiers, and of the predictor tier the signals, options and live state."""
+
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+
+from streamgp.fields import Fields
+from streamgp.online.stream import Stream, room_in_block
+from streamgp.online.supervisor import Supervisor
+from streamgp.options import Isotropic, Options
+from streamgp.signals.arrays import LARGEST_VALUE
+from streamgp.signals.columns import Columns, checked_names
+from streamgp.storage.learning import read_learning, write_learning
+from streamgp.storage.members import Plant, read_members, write_members
+from streamgp.storage.search import read_search, write_search
+
+Names = tuple[str, ...] | None
+_MOST_SAMPLES = 2**53
+
+
+class Saved(NamedTuple):
+    """What a model consists of. One that has seen no data has neither columns nor a stream."""
+
+    options: Options
+    stated_names: tuple[Names, Names]  # of the inputs and the outputs
+    frozen: bool
+    columns: Columns | None = None
+    flat: bool = True
+    stream: Stream | None = None
+
+
+def write_manifest(saved: Saved) -> dict[str, Any]:
+    predictor: dict[str, Any] = {
+        "options": asdict(saved.options),
+        "stated_names": dict(zip(("inputs", "outputs"), saved.stated_names, strict=True)),
+        "frozen": saved.frozen,
+    }
+    if saved.stream is None or saved.columns is None:
+        return {"predictor": predictor}
+    columns, stream, supervisor = saved.columns, saved.stream.saved(), saved.stream.supervisor
+    predictor["signals"] = {
+        "inputs": columns.inputs,
+        "outputs": columns.outputs,
+        "named_inputs": columns.named_inputs,
+        "named_outputs": columns.named_outputs,
+        "flat": saved.flat,
+    }
+    predictor["live"] = {
+        "time": stream.time,
+        "age": stream.age,
+        "skipped": stream.skipped,
+        "past": stream.lead,
+        "filled": stream.history,
+        "waiting": stream.waiting,
+    }
+    predictor["ensemble"] = write_members(supervisor.core, supervisor.members)
+    learning, search = write_learning(supervisor), write_search(supervisor)
+    return {"predictor": predictor, "learning": learning, "search": search}
+
+
+def read_manifest(manifest: Fields) -> Saved:
+    predictor = manifest.child("predictor")
+    options, stated = _options(predictor.child("options", {})), predictor.child("stated_names", {})
+    inputs, outputs = (
+        checked_names(stated.texts(key), key) if stated.has(key) else None
+        for key in ("inputs", "outputs")
+    )
+    saved = Saved(options, (inputs, outputs), predictor.flag("frozen"))
+    if not any(map(predictor.has, ("signals", "live", "ensemble"))):
+        return saved
+
+    signals, live = predictor.child("signals"), predictor.child("live")
+    names = signals.texts("inputs"), signals.texts("outputs")
+    columns = Columns(*names, signals.flag("named_inputs"), signals.flag("named_outputs"))
+    flat = signals.flag("flat")
+    signals.check(not flat or len(columns.outputs) == 1, "flat", "be false with several outputs")
+    time = live.integer("time", 0, _MOST_SAMPLES)
+    plant = Plant(options, len(columns.outputs), len(columns.names), time)
+    supervisor = Supervisor.start(options, plant.outputs, plant.signals)
+    supervisor.core, supervisor.members = read_members(predictor.child("ensemble"), plant)
+    supervisor.frozen = saved.frozen
+    read_learning(manifest.child("learning"), plant, supervisor)
+    read_search(manifest.child("search", {}), plant, supervisor)
+    return saved._replace(columns=columns, flat=flat, stream=_stream(live, plant, supervisor))
+
+
+def _options(given: Fields) -> Options:
+    """They check themselves."""
+
+    def known(kind: Any, source: Fields) -> dict[str, Any]:
+        return {each.name: source.get(each.name) for each in fields(kind) if source.has(each.name)}
+
+    options = known(Options, given)
+    if given.has("kernel"):
+        options["kernel"] = Isotropic(**known(Isotropic, given.child("kernel")))
+    return Options(**options)
+
+
+def _stream(live: Fields, plant: Plant, supervisor: Supervisor) -> Stream:
+    def samples(key: str, rows: int | range, gaps: bool) -> Any:
+        return live.floats(key, (rows, plant.signals), -LARGEST_VALUE, LARGEST_VALUE, gaps)
+
+    age = live.integer("age", 0, plant.time)
+    return Stream(
+        supervisor,
+        lead=samples("past", plant.past, True),
+        history=samples("filled", plant.past if age else range(plant.past + 1), False),
+        waiting=samples("waiting", range(room_in_block(plant.time)), True),
+        time=plant.time,
+        age=age,
+        skipped=live.integer("skipped", default=0),
+    )

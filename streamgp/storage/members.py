@@ -1,0 +1,94 @@
+"""The ensemble in the file. Each family writes and checks its own arrays."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamgp.fields import Fields
+from streamgp.models.ensemble import Ensemble
+from streamgp.models.interface import FAMILIES, Learner, Model
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.models.weights import Weights
+from streamgp.online.members import Members
+from streamgp.options import Options
+
+
+class TooNewError(Exception):
+    """The file is sound, but needs a later streamgp."""
+
+
+class Plant(NamedTuple):
+    """What every part of a file has to agree with."""
+
+    options: Options
+    outputs: int
+    signals: int
+    time: int  # samples in closed blocks
+
+    @property
+    def past(self) -> int:
+        """How many samples the stream keeps before a block."""
+        return self.options.longest_lag + 2
+
+
+def write_members(core: Learner, members: Members) -> dict[str, Any]:
+    weights, listed = members.weights, []
+    for i, learner in enumerate([core, *members.learners]):
+        weight = {
+            "one_step": weights.one_step[i],
+            "free_run": weights.free_run[i],
+            "held_out": weights.held_out[i],
+        }
+        listed.append(write_learner(learner) | {"weight": weight})
+    return {"members": listed, "handover": weights.handover, "recency": members.recency}
+
+
+def write_learner(learner: Learner) -> dict[str, Any]:
+    return {"family": learner.family, "version": learner.version, "arrays": learner.arrays()}
+
+
+def read_members(ensemble: Fields, plant: Plant) -> tuple[MultiOutputLearner, Members]:
+    listed, shape = ensemble.children("members"), (plant.outputs,)
+    ensemble.check(listed, "members", "not be empty")
+    core, others = read_core(listed[0], plant), [_read(member, plant) for member in listed[1:]]
+    for member, (learner, _) in zip(listed[1:], others, strict=True):
+        stateless = isinstance(learner, MultiOutputLearner) and learner.state is None
+        member.check(not stateless, "arrays/state", "be there in all but the first member")
+    rows = [member.child("weight") for member in listed]
+    weights = Weights(
+        one_step=np.array([row.floats("one_step", shape, 0, 1 + 1e-9) for row in rows]),
+        free_run=np.array([row.floats("free_run", shape, 0, 1 + 1e-9) for row in rows]),
+        handover=ensemble.floats("handover", shape, 0, 1),
+        held_out=np.array([row.floats("held_out", shape, 0, np.inf, gaps=True) for row in rows]),
+    )
+    Ensemble([core.reference, *(model for _, model in others)], weights)  # checks that they agree
+    recency = ensemble.floats("recency", shape, 0, 1)
+    return core, Members([learner for learner, _ in others], weights, recency)
+
+
+def read_core(member: Fields, plant: Plant) -> MultiOutputLearner:
+    """A learner that the stream can run as its core."""
+    learner, model = _read(member, plant)
+    if not isinstance(learner, MultiOutputLearner) or len(model.outputs) != plant.outputs:
+        raise ValueError(f"{member.path[:-1]} must be a {MultiOutputLearner.family} of all outputs")
+    return learner
+
+
+def _read(member: Fields, plant: Plant) -> tuple[Learner, Model]:
+    name, version = member.text("family"), member.integer("version", 1)
+    if (family := FAMILIES.get(name)) is None or version > family.version:
+        raise TooNewError(f"a {name!r} member of version {version}, which this streamgp lacks")
+    arrays = member.child("arrays").values
+    try:
+        for earlier in range(version, family.version):
+            arrays = family.migrate(arrays, earlier)
+        learner = family.from_arrays(arrays, plant.outputs, plant.signals)
+        model = learner.model()
+    except ValueError as error:
+        raise ValueError(f"{member.path}arrays: {error}") from None
+    outputs = list(model.outputs)
+    known = outputs and outputs == sorted(set(outputs) & set(range(plant.outputs)))
+    member.check(known, "arrays", "predict some of the outputs, in rising order")
+    reach = model.memory if isinstance(learner, MultiOutputLearner) else model.longest_lag
+    member.check(reach <= plant.past, "arrays", f"read no lag beyond the {plant.past} samples kept")
+    return learner, model
