@@ -421,3 +421,17 @@ def test_a_fork_with_other_members_is_refused():
     model = mixed("plain")
     with pytest.raises(ValueError, match="its members are"):
         distributed.merge(model, [distributed.fork(learned("plain"))])
+
+
+@both_kinds
+def test_a_saved_ensemble_goes_on_as_if_it_had_never_been_saved(kind, tmp_path):
+    model, (u, y) = mixed(kind), with_gaps(kind, 600)
+    model.learn(u[40:100], y[40:100])  # a gap runs across the last block boundary, up to now
+    model.save(tmp_path / "mixed.model")
+    loaded = streamgp.load(tmp_path / "mixed.model")
+    assert loaded.members == model.members
+    for _ in range(2):
+        np.testing.assert_array_equal(*(m.forecast(u, return_std=True) for m in (loaded, model)))
+        for each in (loaded, model):
+            each.learn(u[100:], y[100:])
+    assert plants.state_of(loaded, tmp_path) == plants.state_of(model, tmp_path)
