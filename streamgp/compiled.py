@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -61,6 +61,17 @@ def kernel(function: Function) -> Function:
 def summing_kernel(function: Function) -> Function:
     """Like `kernel`, but sums may be reordered, which lets dot products vectorise."""
     return _compile(function, {"contract", "reassoc", "nsz"})
+
+
+_TYPED: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+def bound(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    """A kernel's call on arguments whose types never vary. Numba would spend half of it on them."""
+    if JIT and function not in _TYPED:
+        types = tuple(map(numba.typeof, arguments))
+        _TYPED[function] = function.compile(types)  # type: ignore[attr-defined]
+    return partial(_TYPED.get(function, function), *arguments)
 
 
 Limits = list[tuple[LibController, int]]

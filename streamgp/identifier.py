@@ -11,7 +11,6 @@ import numpy as np
 from streamgp import control, storage
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.errors import DivergenceError
-from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Model, State, check_bounded
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit
@@ -103,16 +102,30 @@ class Identifier:
 
     def fit(self, u: Any, y: Any) -> "Identifier":
         """Start afresh, learn the record and refit."""
-        columns = Columns.of(u, y, *self._stated_names)
-        record, flat = columns.record(u, y)
-        for name, values in zip(columns.outputs, record.T, strict=False):
-            if np.count_nonzero(~np.isnan(values)) < 2:
+        return self.fit_records([(u, y)])
+
+    def fit_records(self, records: Iterable[tuple[Any, Any]]) -> "Identifier":
+        """`fit` for several experiments (u, y) on one plant. Their order changes nothing."""
+        pairs = [tuple(pair) if isinstance(pair, tuple | list) else () for pair in records]
+        if not pairs or any(len(pair) != 2 for pair in pairs):
+            raise ValueError("records must be a list of one or more pairs (u, y)")
+        columns = Columns.of(pairs[0][0], pairs[0][1], *self._stated_names)
+        tables, flats = zip(*(columns.record(*pair) for pair in pairs), strict=True)
+        counts = np.sum([np.count_nonzero(~np.isnan(table), axis=0) for table in tables], axis=0)
+        for name, count in zip(columns.outputs, counts, strict=False):
+            if count < 2:
                 raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
-        stream = Stream.start(
-            replace(self.options, background=False), len(columns.outputs), len(columns.names)
+        stream, flat = (
+            Stream.start(
+                replace(self.options, background=False), len(columns.outputs), len(columns.names)
+            ),
+            all(flats),
         )
+        stream.supervisor.schedule.batch = True
         with single_threaded_blas():
-            stream.extend(record)
+            for table in sorted(tables, key=lambda each: (len(each), each[:1024].tobytes())):
+                stream.new_record()
+                stream.extend(table)
             stream.refit()
         stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
         self._columns, self._stream, self._flat = columns, stream, flat
@@ -296,10 +309,15 @@ class Identifier:
         """For each output, the models that are averaged: family, size, weight, held-out error."""
         if self._stream is None:
             return {}
-        further = self._stream.supervisor.members
-        models = [self._stream.core(), *(learner.model() for learner in further.learners)]
-        ensemble = Ensemble(models, further.weights)
+        ensemble = self._stream.model()
         return {name: members_of(ensemble, o) for o, name in enumerate(self.columns.outputs)}
+
+    @property
+    def notices(self) -> list[str]:
+        """Short texts on what the data could not tell, or what was done with them."""
+        if self._stream is None:
+            return []
+        return [notice.worded(self.columns.names) for notice in self._stream.supervisor.findings]
 
     def summary(self) -> str:
         """A few lines on what was learned."""
@@ -310,7 +328,7 @@ class Identifier:
         model = self.predictor()
         for output in model.outputs:
             lines += describe(model, self.columns, output)
-        return "\n".join(lines)
+        return "\n".join(lines + [f"Note on {notice}" for notice in self.notices])
 
     def __repr__(self) -> str:
         values = ((each, getattr(self.options, each.name)) for each in fields(Options))

@@ -14,7 +14,7 @@ import pytest
 import streamgp
 from streamgp import DivergenceError, Identifier
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.models.weights import Weights
+from streamgp.models.weights import Calibration, Weights
 from streamgp.online.shadow import ShadowEvaluation
 from streamgp.storage import archive
 from tests.plants import NOISE, coupled, one_step_error, plant, state_of
@@ -60,7 +60,9 @@ def model():
     model = streamgp.load(FORMATS / "version-1" / "changed_plant.model")
     averaged = streamgp.load(FORMATS / "version-1" / "integrating_averaged.model")
     supervisor, shares = model.stream.supervisor, np.array([[0.75], [0.25]])
-    weights = Weights(shares, np.array([[1.0], [0.0]]), np.array([0.5]), shares)
+    weights = Weights(
+        shares, np.array([[1.0], [0.0]]), np.array([0.5]), shares, Calibration.none(1)
+    )
     supervisor.install([averaged.stream.supervisor.core], weights)
     supervisor.trial = ShadowEvaluation(supervisor.core.copy(), [np.ones((2, 2, 1))], 256)
     return model

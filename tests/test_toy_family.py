@@ -15,12 +15,13 @@ from streamgp.export import to_casadi
 from streamgp.models.ensemble import Ensemble
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.models.weights import Weights
+from streamgp.models.weights import Calibration, Weights
 from streamgp.online.supervisor import Supervisor
 from streamgp.report import Assessment, to_html
 from streamgp.selection.lag_gp.fitting import Fitter
+from streamgp.selection.lag_gp.folds import Folds
+from streamgp.selection.lag_gp.rating import as_fitted
 from streamgp.selection.lag_gp.space import Space
-from streamgp.selection.lag_gp.validation import Folds
 from tests import plants
 from tests.control_models import KINDS, learned, record, unstable
 from tests.test_control import columns, deviation, stepped
@@ -33,7 +34,8 @@ CLOSE = {"rtol": 1e-9, "atol": 1e-9}
 
 def weights(one_step, free_run, handover):
     one_step, free_run = (np.reshape(each, (-1, len(handover))) for each in (one_step, free_run))
-    return Weights(one_step, free_run, np.array(handover), np.where(free_run > 0, 0.25, np.nan))
+    held_out, none = np.where(free_run > 0, 0.25, np.nan), Calibration.none(len(handover))
+    return Weights(one_step, free_run, np.array(handover), held_out, none)
 
 
 def toy_learner(model):
@@ -48,8 +50,9 @@ def lag_learner(model, output):
     design = space.linear(space.leading([output, 2, 3], 3)).with_direction(
         {(output, 1, 0): 1.0}, 2.0
     )
-    fit = Fitter(sample, 640).fit(replace(design, depth=3), 3)
-    return MultiOutputLearner.of([Folds(fit, sample).final()])
+    fitter = Fitter(sample, 640)
+    fit = fitter.fit(replace(design, depth=3), 3)
+    return MultiOutputLearner.of([Folds(fit, as_fitted(fitter, fit), sample).learner])
 
 
 def with_members(model, learners, shares):

@@ -129,6 +129,7 @@ def _tune(stream: Stream, excerpt: Excerpt) -> None:
     """Learn the excerpt and refit, as `Identifier.fit` does with a whole record."""
     options, stop = stream.supervisor.options, 0
     stream.supervisor.options = replace(options, background=False)
+    stream.supervisor.schedule.batch = True
     with single_threaded_blas():
         for segment in excerpt.segments:
             if segment.breaks or segment.start > stop:

@@ -6,18 +6,25 @@ The compiled kernels use the leading block of a larger array, so that a factor c
 import numpy as np
 from scipy.linalg import blas, lapack, qr_delete
 
-from streamgp.compiled import Floats, kernel, summing_kernel
+from streamgp.compiled import Floats, Ints, kernel, summing_kernel
 
 # Rounding leaves a Gram matrix indefinite by a few eps times its diagonal.
 _JITTERS = (1e-14, 1e-12, 1e-10, 1e-8, 1e-6, 1e-3, 1.0)
+NO_TIES = np.zeros(0, np.int64)
 
 
-def factorise(gram: Floats, ridge: Floats) -> Floats:
-    """R (D, D) with RᵀR = gram + diag(ridge). Only the upper triangle of gram is read."""
+def factorise(gram: Floats, ridge: Floats, tied: Ints = NO_TIES) -> Floats:
+    """R (D, D) with RᵀR = gram + Eᵀ diag(ridge) E. Only the upper triangle of gram is read.
+
+    E w is w, except that each entry i in `tied` is w[i] - w[i + 1].
+    """
     for jitter in _JITTERS:
         matrix = np.array(gram, order="C")
         diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
         diagonal += jitter * np.abs(diagonal) + ridge
+        if len(tied):
+            diagonal[tied + 1] += ridge[tied]
+            matrix[tied, tied + 1] -= ridge[tied]
         lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
         if not failed:
             return lower.T
@@ -49,9 +56,11 @@ def _solve(factor: Floats, right: Floats, transposed: bool) -> Floats:
     return blas.dtrsm(1.0, factor.T, right.T, lower=True, trans_a=not transposed).T
 
 
-def inverse_diagonal(factor: Floats) -> Floats:
-    """The diagonal of (RᵀR)⁻¹."""
+def inverse_diagonal(factor: Floats, tied: Ints = NO_TIES) -> Floats:
+    """The diagonal of E (RᵀR)⁻¹ Eᵀ, with E as in `factorise`."""
     inverse = lapack.dtrtri(factor.T, lower=True)[0]
+    if len(tied):
+        inverse[:, tied] -= inverse[:, tied + 1]
     return np.einsum("ij,ij->j", inverse, inverse)
 
 

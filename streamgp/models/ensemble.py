@@ -7,12 +7,13 @@ its own prediction, never the average.
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from streamgp.compiled import Flags, Floats, kernel
+from streamgp.compiled import Flags, Floats, Ints, bound, kernel
+from streamgp.models import excitation
 from streamgp.models.expressions import Expression, concat, where
 from streamgp.models.interface import (
     DIVERGED,
@@ -26,13 +27,13 @@ from streamgp.models.interface import (
     without_gaps,
 )
 from streamgp.models.steady import input_by_steady_states
-from streamgp.models.weights import SPENT, Weights, mixture_mean, mixture_variance
+from streamgp.models.weights import SPENT, Mixture, Weights, fade, mix
 
 
 class EnsembleState(NamedTuple):
     members: dict[int, State]  # of those that run, by their number
     recency: Floats  # (q,): λ
-    past: Floats  # (longest_lag, S), newest first, with the average in the gaps
+    past: Floats  # (kept_lags, S), newest first, with the average in the gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +67,8 @@ class Ensemble(Model):
 
     @cached_property
     def noise_std(self) -> Floats:  # type: ignore[override]
-        squares = self._table(1, (each.noise_std**2 for each in self.running.values()))
-        return np.sqrt(mixture_mean(self.weights.one_step[:, None].copy(), squares)[0])
+        squares = self._table(1, (each.noise_std[None] ** 2 for each in self.running.values()))
+        return np.sqrt(self.weights.total(self.weights.packed[1][:1], squares)[0])
 
     @cached_property
     def memory(self) -> int:  # type: ignore[override]
@@ -77,83 +78,110 @@ class Ensemble(Model):
     def longest_lag(self) -> int:  # type: ignore[override]
         return max(1, *(each.longest_lag for each in self.running.values()))
 
+    @cached_property
+    def kept_lags(self) -> int:
+        """How many past samples its state holds."""
+        unexcited = len(self.weights.calibration.excitation.directions)
+        return max(self.longest_lag, excitation.MEMORY if unexcited else 0)
+
     # Predicting
 
     def start(self, record: Floats) -> EnsembleState:
         rest, q = self.resting(record), len(self.outputs)
         first = np.append(first_values(record)[:q], rest[q:])[None]  # all hold the same inputs
         states = {i: member.start(first) for i, member in self.running.items()}
-        return EnsembleState(states, np.ones(q), np.tile(rest, (self.longest_lag, 1)))
+        return EnsembleState(states, np.ones(q), np.tile(rest, (self.kept_lags, 1)))
 
     def run(self, state: EnsembleState, record: Floats) -> tuple[Floats, EnsembleState]:
         runs = {i: member.run(state.members[i], record) for i, member in self.running.items()}
         recency = self.weights.recencies(state.recency, record)
         means = self._table(len(record), (run[0] for run in runs.values()))
-        mean = mixture_mean(self.weights.at(recency[:-1]), means)
-        latest = without_gaps(record, mean, state.past[0])[: -self.longest_lag - 1 : -1]
-        past = np.vstack([latest, state.past])[: self.longest_lag]
+        mean = self.weights.mean(recency[:-1], means)
+        latest = without_gaps(record, mean, state.past[0])[: -self.kept_lags - 1 : -1]
+        past = np.vstack([latest, state.past])[: self.kept_lags]
         return mean, EnsembleState({i: run[1] for i, run in runs.items()}, recency[-1].copy(), past)
 
     def ahead(self, state: EnsembleState, record: Floats, horizon: int) -> Floats:
+        if self.weights.alone:
+            return self.running[0].ahead(state.members[0], record, horizon)
         means = (each.ahead(state.members[i], record, horizon) for i, each in self.running.items())
-        return mixture_mean(self._weights(state, record, horizon), self._table(len(record), means))
+        recency = self._recency(state, record, horizon)
+        return self.weights.mean(recency, self._table(len(record), means))
 
     def moments(
         self, state: EnsembleState, record: Floats, horizon: int = 1
     ) -> tuple[Floats, Floats]:
         both = [each.moments(state.members[i], record, horizon) for i, each in self.running.items()]
-        means, variances = (self._table(len(record), part) for part in zip(*both, strict=True))
-        weights = self._weights(state, record, horizon)
-        return mixture_mean(weights, means), mixture_variance(weights, means, variances)
+        tables = (self._table(len(record), part) for part in zip(*both, strict=True))
+        mean, variance = self.weights.moments(self._recency(state, record, horizon), *tables)
+        return mean, variance + self._unexcited(state, record)
 
     def paths(
         self, state: EnsembleState, record: Floats, count: int, random: np.random.Generator
     ) -> Floats:
-        """Each path draws one lot, and follows the member whose share of [0, 1) holds it."""
-        lots, edges = random.spawn(1)[0].random(count), self._weights(state, record).cumsum(axis=0)
-        edges /= edges[-1]
-        paths = np.empty((count, len(record), len(self.outputs)))
+        """Each path draws one lot, and follows the member whose share of [0, 1) holds it.
+
+        What the band adds to the members' own is one more draw, which lasts the whole path.
+        """
+        weights, own_random = self.weights, random.spawn(1)[0]
+        lots, recency = own_random.random(count), self._recency(state, record)
+        shares = self._mixture(state, record).shares
+        high = np.hstack(
+            [part.cumsum(axis=1) for part in np.hsplit(shares, weights.packed[0][1:-1])]
+        )
+        high /= weights.total(shares, np.ones_like(shares))[:, weights.pairs[:, 0]]
+        low, paths = high - shares - 1e-12, np.empty((count, len(record), len(self.outputs)))
         for i, member in self.running.items():
-            own = list(member.outputs)
-            low, high = (edges[i - 1] if i else 0 * edges[0])[:, own], edges[i][:, own]
-            inside = (lots >= low.min(initial=1.0)) & (lots < high.max(initial=0.0))
-            drawn = member.paths(state.members[i], record, int(inside.sum()), random)
-            for p, path in zip(np.flatnonzero(inside), drawn, strict=True):
-                follows = (low <= lots[p]) & (lots[p] < high)
-                paths[p][:, own] = np.where(follows, path, paths[p][:, own])
-        return paths
+            columns, own = self._columns[i]
+            outputs = weights.pairs[columns, 0]
+            follows = (low[:, columns] <= lots[:, None, None]) & (
+                lots[:, None, None] < high[:, columns]
+            )
+            inside = np.flatnonzero(follows.any(axis=(1, 2)))
+            drawn = member.paths(state.members[i], record, len(inside), random)
+            for p, path in zip(inside, drawn, strict=True):
+                paths[p][:, outputs] = np.where(follows[p], path[:, own], paths[p][:, outputs])
+        added = (1.0 - recency) * weights.calibration.excess + self._unexcited(state, record)
+        added *= np.isnan(record[:, : len(self.outputs)])
+        return paths + np.sqrt(added) * random.spawn(1)[0].standard_normal((count, 1, len(added.T)))
 
     def runner(self, state: EnsembleState) -> Runner:
+        if self.weights.alone:
+            return self.running[0].runner(state.members[0])
         return _EnsembleRunner(self, state)
 
     # Derivatives and steady states
 
     @cached_property
     def jacobian_lags(self) -> int:
-        return max(each.jacobian_lags for each in self.running.values())
+        return max(each.jacobian_lags for each in self._predicting.values())
 
     def jacobians(self, state: EnsembleState, record: Floats) -> Floats:
-        weights = self._weights(state, record)
+        if self.weights.alone:
+            return self.running[0].jacobians(state.members[0], record)
         out = np.zeros((len(record), len(self.outputs), record.shape[1], self.jacobian_lags))
-        for i, member in self._needed_for(weights.sum(axis=1) > 0).items():
+        through = self._mixture(state, record).slopes
+        for i, member in self._predicting.items():
             slopes = member.jacobians(state.members[i], record)
             for k, o in enumerate(member.outputs):
-                out[:, o, :, : slopes.shape[3]] += weights[i, :, o, None, None] * slopes[:, k]
+                for c in np.flatnonzero((self.weights.pairs == (o, i)).all(axis=1)):
+                    out[:, o, :, : slopes.shape[3]] += through[:, c, None, None] * slopes[:, k]
         return out
 
     @cached_property
     def integrates(self) -> Flags:
-        ramps = self._table(1, (each.integrates for each in self.running.values()))[:, 0]
-        return (self.weights.free_run * ramps).sum(axis=0) > 0
+        ramps = self._table(1, (each.integrates[None] for each in self.running.values()))
+        return self.weights.total(self.weights.packed[1][1:], ramps)[0] > 0
 
     def steady_state(self, point: OperatingPoint) -> OperatingPoint | None:
-        y, rate = np.zeros((2, len(self.outputs)))
-        for i, member in self._simulating.items():
-            if (found := member.steady_state(point)) is None:
-                return None
-            y += self.weights.free_run[i] * found.y
-            rate += self.weights.free_run[i] * found.rate
-        return OperatingPoint(point.u, y, rate)
+        points = self._steady_states(point)
+        if any(each is None for each in points.values()):
+            return None
+        mixture = self._steady_mixture(points, point)
+        rates = [[points[i].rate[o] if points.get(i) else 0.0 for o, i in self.weights.pairs]]
+        return OperatingPoint(
+            point.u, mixture.mean[0], self.weights.total(mixture.shares, np.array(rates))[0]
+        )
 
     def steady_input(self, point: OperatingPoint) -> OperatingPoint | None:
         first, *others = self._simulating.values()
@@ -163,23 +191,36 @@ class Ensemble(Model):
         """The members side by side, with their free-run weights."""
         systems, identity = [], np.eye(len(self.outputs))
         apart = steady and len(self._simulating) > 1  # then the point is only their average
+        points, through = (
+            self._steady_states(point) if apart else {},
+            np.zeros(self.weights.used.shape),
+        )
+        through[tuple(self.weights.pairs.T[::-1])] = self._steady_mixture(points, point).slopes[0]
         for i, member in self._simulating.items():
-            own = member.steady_state(point) if apart else None
-            a, b, c, d, e = member.linearise(own or point, steady)
+            a, b, c, d, e = member.linearise(points.get(i) or point, steady)
             select = identity[list(member.outputs)]
-            mix = (select * self.weights.free_run[i]).T
+            mix = (select * through[i]).T
             systems.append((a, b, mix @ c, mix @ d, e @ select))
         a_s, b_s, c_s, d_s, e_s = zip(*systems, strict=True)
         return LinearSystem(
             block_diag(*a_s), np.vstack(b_s), np.hstack(c_s), np.sum(d_s, axis=0), np.vstack(e_s)
         )
 
+    def _steady_states(self, point: OperatingPoint) -> dict[int, Any]:
+        return {i: member.steady_state(point) for i, member in self._simulating.items()}
+
+    def _steady_mixture(self, points: dict[int, Any], default: OperatingPoint) -> Mixture:
+        levels = [[(points.get(i) or default).y[o] for o, i in self.weights.pairs]]
+        return self.weights.mixture(np.zeros((1, len(self.outputs))), np.array(levels))
+
     # The flat state: λ, then for each member its own past outputs and its hidden state
 
     def past(self, state: EnsembleState) -> Floats:
-        return state.past
+        return state.past[: self.longest_lag]
 
     def hidden(self, state: EnsembleState) -> Floats:
+        if self.weights.alone:
+            return self.running[0].hidden(state.members[0])
         parts = [state.recency]
         for i, member in self.running.items():
             if lags := member.output_lags:
@@ -190,11 +231,13 @@ class Ensemble(Model):
     def trace(
         self, past: Sequence[Expression], hidden: Expression, measured: Expression
     ) -> tuple[Expression, Expression]:
-        one_step, free_run, q = self.weights.one_step, self.weights.free_run, len(self.outputs)
+        if self.weights.alone:
+            return self.running[0].trace(past, hidden, measured)
+        q = len(self.outputs)
         recency, rest = where(measured, 1.0, hidden[:q]), hidden[q:]
         faded = recency * self.weights.handover
         kept = [where(faded < SPENT, 0.0, faded)]
-        terms: list[list[Expression]] = [[] for _ in range(q)]
+        predicted: dict[tuple[int, int], Expression] = {}
         for i, member in self.running.items():
             own, lags, size = list(past), member.output_lags, member.hidden_size(len(past))
             for o in member.outputs if lags else ():
@@ -203,12 +246,14 @@ class Ensemble(Model):
             (means, after), rest = member.trace(own, rest[:size], measured), rest[size:]
             for k, o in enumerate(member.outputs):
                 kept += [means[k], own[o][1:lags]] if lags else []
-                weight = free_run[i, o] + recency[o] * (one_step[i, o] - free_run[i, o])
-                terms[o].append(where(weight > 0.0, weight * means[k], 0.0))
+                predicted[o, i] = means[k]
             kept.append(after)
-        return concat(sum(each[1:], each[0]) for each in terms), concat(kept)
+        table = concat(predicted[o, i] for o, i in self.weights.pairs.tolist())
+        return self.weights.trace(recency, table), concat(kept)
 
     def trace_start(self, first: Expression, measured: Expression) -> Expression:
+        if self.weights.alone:
+            return self.running[0].trace_start(first, measured)
         parts: list[Floats | Expression] = [np.ones(len(self.outputs))]
         for member in self.running.values():
             for o in member.outputs:
@@ -228,11 +273,16 @@ class Ensemble(Model):
         return sum(self.members[i].size(output) for i in self.ranked(output))
 
     def reads(self, output: int) -> set[tuple[int, int]]:
-        return {pair for i in self.ranked(output) for pair in self.members[i].reads(output)}
+        """The first member's: a hidden state has no lags to show."""
+        return self.members[0].reads(output)
 
     def describe(self, output: int) -> list[str]:
         weights, ranked = self.weights, self.ranked(output)
-        lines = [f"ensemble of {len(ranked)} member{'s' * (len(ranked) > 1)}"]
+        error = weights.calibration.error[output]
+        validated = [] if np.isnan(error) else [f"held-out free-run error {error:.3g}"]
+        if ranked == [0]:
+            return self.members[0].describe(output) + validated
+        lines = [f"ensemble of {len(ranked)} member{'s' * (len(ranked) > 1)}", *validated]
         for i in ranked:
             kind, *details = self.members[i].describe(output)
             share = f"weight {weights.free_run[i, output]:.2f} in a free run"
@@ -246,7 +296,8 @@ class Ensemble(Model):
         """The members' own, averaged in the square."""
         each = (member.widening(state.members[i], record) for i, member in self.running.items())
         squares = self._table(len(record), each) ** 2
-        return np.sqrt(mixture_mean(self._weights(state, record), squares))
+        squares = self.weights.total(self.weights.at(self._recency(state, record)), squares)
+        return np.sqrt(squares + self._unexcited(state, record) / self.noise_std**2)
 
     def nonlinearity(self, output: int) -> Nonlinearity | None:
         """That of the weightiest member that has one."""
@@ -260,27 +311,48 @@ class Ensemble(Model):
     def _simulating(self) -> dict[int, Model]:
         return self._needed_for(self.weights.free_run > 0)
 
+    @cached_property
+    def _predicting(self) -> dict[int, Model]:
+        return self._needed_for(self.weights.one_step > 0)
+
+    @cached_property
+    def _columns(self) -> dict[int, tuple[Ints, Ints]]:
+        return {i: self.weights.columns(i, each.outputs) for i, each in self.running.items()}
+
     def _needed_for(self, wanted: Flags) -> dict[int, Model]:
         """The members, cut down to the outputs wanted (K, q) of each."""
         rows = enumerate(np.flatnonzero(row).tolist() for row in wanted)
         return {i: self.members[i].only(outputs) for i, outputs in rows if outputs}
 
     def _table(self, n: int, results: Iterable[np.ndarray]) -> Floats:
-        """(K, n, q) from the running members' results (n, k), and zero elsewhere."""
-        table = np.zeros((len(self.members), n, len(self.outputs)))
-        for (i, member), result in zip(self.running.items(), results, strict=True):
-            table[i][:, list(member.outputs)] = result
+        """(n, C) from the running members' results (n, k)."""
+        table = np.empty((n, len(self.weights.pairs)))
+        for (columns, own), result in zip(self._columns.values(), results, strict=True):
+            table[:, columns] = result[:, own]
         return table
 
-    def _weights(self, state: EnsembleState, record: Floats, horizon: int = 1) -> Floats:
-        """(K, n, q), when the last horizon - 1 outputs before each sample are withheld."""
+    def _mixture(self, state: EnsembleState, record: Floats) -> Mixture:
+        means = (each.ahead(state.members[i], record, 1) for i, each in self.running.items())
+        return self.weights.mixture(self._recency(state, record), self._table(len(record), means))
+
+    def _recency(self, state: EnsembleState, record: Floats, horizon: int = 1) -> Floats:
+        """(n, q), when the last horizon - 1 outputs before each sample are withheld."""
         recency = self.weights.recencies(state.recency, record)[:-1]
         if horizon > 1:
             times = np.arange(len(record))
             withheld = np.minimum(times, horizon - 1)
             recency = recency[times - withheld] * self.weights.handover ** withheld[:, None]
             recency[recency < SPENT] = 0.0
-        return self.weights.at(recency)
+        return recency
+
+    def _unexcited(self, state: EnsembleState, record: Floats) -> Floats | float:
+        known = self.weights.calibration.excitation
+        if not len(known.directions):
+            return 0.0
+        held = without_gaps(record, np.zeros((len(record), 0)), state.past[0])
+        return known.variance(
+            np.vstack([state.past[: excitation.MEMORY][::-1], held]), self.scaling
+        )
 
 
 class _EnsembleRunner(Runner):
@@ -295,36 +367,32 @@ class _EnsembleRunner(Runner):
         return EnsembleState(states, self._recency.copy(), self._past.copy())
 
     def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
-        weights, sample, mean = (
-            self._weights,
-            np.full(signals, np.nan),
-            np.zeros(len(self._recency)),
-        )
-        table, row, recency = (
-            np.zeros((len(weights.used), 1, len(mean))),
-            sample[None],
-            self._recency,
-        )
-        bound = [
-            (table[i, 0], np.array(runner.model.outputs), *runner.bind(signals))
+        weights, sample = self._weights, np.full(signals, np.nan)
+        mean, table = np.zeros((1, len(self._recency))), np.zeros((1, len(weights.pairs)))
+        row, scratch = table[0], np.empty((2, *table.shape))
+        members = [
+            (*weights.columns(i, runner.model.outputs), *runner.bind(signals))
             for i, runner in self._runners.items()
         ]
+        average = bound(mix, *weights.packed, self._recency[None], table, mean, scratch)
+        push = bound(_push, sample, mean[0], self._recency, weights.handover, self._past)
 
         def advance() -> float:
-            for result, columns, given, means, step in bound:
+            for columns, own, given, means, step in members:
                 given[:] = sample
                 step()
-                result[columns] = means
-            mean[:] = mixture_mean(weights.at(recency[None]), table)
-            recency[:] = weights.recencies(recency, row)[1]
-            return _push(sample, mean, self._past)
+                row[columns] = means[own]
+            average()
+            return push()
 
-        return sample, mean, advance
+        return sample, mean[0], advance
 
 
 @kernel
-def _push(sample: Floats, mean: Floats, past: Floats) -> float:
+def _push(sample: Floats, mean: Floats, recency: Floats, handover: Floats, past: Floats) -> float:
     """Move the sample into the past, its gaps filled. Returns mean[0], or NaN on divergence."""
+    for o in range(mean.size):
+        recency[o] = fade(recency[o], handover[o], sample[o])
     for s in range(sample.size):
         for lag in range(past.shape[0] - 1, 0, -1):
             past[lag, s] = past[lag - 1, s]

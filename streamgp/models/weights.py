@@ -1,19 +1,51 @@
-"""How much each member of an ensemble counts, and the moments of their mixture.
+"""How much each member of an ensemble counts, and the moments of their average.
 
     weight(t) = λ(t) · one_step + (1 - λ(t)) · free_run
 
 The recency λ of an output is 1 after a measured sample, and each unmeasured one multiplies it by
-the handover. Below, K members predict n samples of q outputs. A member whose weight is zero has
-no effect, even if it has diverged.
+the handover. A member whose weight is zero has no effect, even if it has diverged.
+
+On new inputs one member may run far from the rest, which no validation could foresee. So the
+average is an M-estimate: a few times over, each weight is divided by sqrt(1 + r²), where r is the
+member's distance from the average in units of `outlying`. Members that agree are simply averaged.
+
+Below, K members predict n samples of q outputs. A table (n, C) has a column for each of the C
+pairs of a member and an output that it has weight for.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats, kernel
+from streamgp.compiled import Flags, Floats, Ints, kernel
+from streamgp.models.excitation import Excitation
+from streamgp.models.expressions import Expression, concat, sqrt, where
 
 SPENT = 1e-12  # a smaller recency is zero, so a long run is rid of the one-step members for good
+_REWEIGHTINGS = 4
+
+
+class Calibration(NamedTuple):
+    """What validation showed of each output's average, in its own units."""
+
+    error: Floats  # (q,): of a held-out free run; NaN if unknown
+    excess: Floats  # (q,): the variance of that error which the members' bands lack
+    outlying: Floats  # (q,): the distance at which a member starts to lose weight
+    excitation: Excitation
+
+    @classmethod
+    def none(cls, outputs: int) -> "Calibration":
+        ones = np.ones(outputs)
+        return cls(np.nan * ones, 0 * ones, np.inf * ones, Excitation.complete(outputs))
+
+
+class Mixture(NamedTuple):
+    mean: Floats  # (n, q)
+    shares: Floats  # (n, C): mean = Σ share · member
+    slopes: Floats  # (n, C): ∂mean / ∂member
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +56,7 @@ class Weights:
     free_run: Floats  # (K, q)
     handover: Floats  # (q,), in [0, 1)
     held_out: Floats  # (K, q): each member's validation error; NaN if unknown
+    calibration: Calibration
 
     def __post_init__(self) -> None:
         shapes = {self.one_step.shape, self.free_run.shape, self.held_out.shape}
@@ -39,28 +72,88 @@ class Weights:
     def single(cls, outputs: int) -> "Weights":
         """Of one member that predicts every output."""
         ones = np.ones((1, outputs))
-        return cls(ones, ones, np.zeros(outputs), np.nan * ones)
+        return cls(ones, ones, np.zeros(outputs), np.nan * ones, Calibration.none(outputs))
 
-    @property
+    @cached_property
     def used(self) -> Flags:
         """(K, q): which member ever counts for which output."""
         return self.one_step + self.free_run > 0
 
+    @cached_property
+    def alone(self) -> bool:
+        """Whether the first member has all the weight."""
+        return not self.used[1:].any()
+
+    @cached_property
+    def pairs(self) -> Ints:
+        """(C, 2): the output and the member of each column, sorted."""
+        return np.argwhere(self.used.T)
+
+    @cached_property
+    def packed(self) -> tuple[Ints, Floats, Floats]:
+        """For `mix`: where each output's columns begin; both weights (2, C); and `outlying`."""
+        outputs, members = self.pairs.T
+        bounds = np.searchsorted(outputs, np.arange(len(self.handover) + 1))
+        both = np.array([self.one_step[members, outputs], self.free_run[members, outputs]])
+        return bounds, both, self.calibration.outlying
+
+    def columns(self, member: int, outputs: Sequence[int]) -> tuple[Ints, Ints]:
+        """A member's columns in a table, and which of its `outputs` go there."""
+        columns = np.flatnonzero(self.pairs[:, 1] == member)
+        return columns, np.searchsorted(outputs, self.pairs[columns, 0])
+
+    def mean(self, recency: Floats, table: Floats) -> Floats:
+        """(n, q) for a recency (n, q)."""
+        mean, scratch = np.empty(recency.shape), np.empty((2, 1, table.shape[1]))
+        mix(*self.packed, recency, table, mean, scratch)
+        return mean
+
+    def mixture(self, recency: Floats, table: Floats) -> Mixture:
+        mean, both = np.empty(recency.shape), np.empty((2, *table.shape))
+        mix(*self.packed, recency, table, mean, both)
+        return Mixture(mean, *both)
+
+    def moments(self, recency: Floats, means: Floats, variances: Floats) -> tuple[Floats, Floats]:
+        """The mean, and the members' variances plus their disagreement plus the excess."""
+        mean, shares, _ = self.mixture(recency, means)
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = variances + (means - mean[:, self.pairs[:, 0]]) ** 2
+        return mean, self.total(shares, squares) + (1.0 - recency) * self.calibration.excess
+
+    def total(self, shares: Floats, table: Floats) -> Floats:
+        """Σ share · value for each output, (n, q)."""
+        products = np.multiply(shares, table, out=np.zeros(shares.shape), where=shares > 0)
+        return np.add.reduceat(products, self.packed[0][:-1], axis=1)
+
     def at(self, recency: Floats) -> Floats:
-        """(K, n, q) for a recency (n, q)."""
-        return _blend(self.one_step, self.free_run, recency)
+        """(n, C): the weights before any member is found outlying."""
+        one_step, free_run = self.packed[1]
+        return free_run + recency[:, self.pairs[:, 0]] * (one_step - free_run)
 
     def recencies(self, recency: Floats, record: Floats) -> Floats:
         """λ (n + 1, q) before each sample of a record and after the last, given the first."""
         return _recencies(recency, self.handover, record)
 
+    def trace(self, recency: Expression, table: Expression) -> Expression:
+        """`mean` of one sample, for the exports."""
+        (bounds, (one_step, free_run), outlying), means = self.packed, []
+        for o, own in enumerate(map(slice, bounds[:-1], bounds[1:])):
+            weights = free_run[own] + recency[o] * (one_step[own] - free_run[own])
+            values = where(weights > 0.0, table[own], 0.0)
+            mean = weights @ values
+            for _ in range(_REWEIGHTINGS if len(values) > 1 and outlying[o] < np.inf else 0):
+                apart = (values - mean) / outlying[o]
+                shares = weights / sqrt(1.0 + apart * apart)
+                mean = (shares @ values) / (shares @ np.ones(len(values)))
+            means.append(mean)
+        return concat(means)
+
 
 @kernel
-def _blend(one_step: Floats, free_run: Floats, recency: Floats) -> Floats:
-    out = np.empty((one_step.shape[0], recency.shape[0], recency.shape[1]))
-    for i, t, o in np.ndindex(out.shape):
-        out[i, t, o] = free_run[i, o] + recency[t, o] * (one_step[i, o] - free_run[i, o])
-    return out
+def fade(recency: float, handover: float, value: float) -> float:
+    """λ after a sample."""
+    faded = recency * handover
+    return 1.0 if not np.isnan(value) else 0.0 if faded < SPENT else faded
 
 
 @kernel
@@ -69,28 +162,44 @@ def _recencies(first: Floats, handover: Floats, record: Floats) -> Floats:
     for o in range(first.size):
         out[0, o] = first[o]
         for t in range(record.shape[0]):
-            faded = out[t, o] * handover[o]
-            out[t + 1, o] = 1.0 if not np.isnan(record[t, o]) else 0.0 if faded < SPENT else faded
+            out[t + 1, o] = fade(out[t, o], handover[o], record[t, o])
     return out
 
 
 @kernel
-def mixture_mean(weights: Floats, means: Floats) -> Floats:
-    """Σ_i w_i mean_i, (n, q), from arrays (K, n, q)."""
-    out = np.zeros(weights.shape[1:])
-    for i, t, o in np.ndindex(weights.shape):
-        if weights[i, t, o] > 0.0:
-            out[t, o] += weights[i, t, o] * means[i, t, o]
-    return out
-
-
-@kernel
-def mixture_variance(weights: Floats, means: Floats, variances: Floats) -> Floats:
-    """Σ_i w_i (variance_i + (mean_i - mean)²), likewise."""
-    mean, out = mixture_mean(weights, means), np.zeros(weights.shape[1:])
-    for i, t, o in np.ndindex(weights.shape):
-        if weights[i, t, o] > 0.0:
-            out[t, o] += weights[i, t, o] * (
-                variances[i, t, o] + (means[i, t, o] - mean[t, o]) ** 2
-            )
-    return out
+def mix(
+    bounds: Ints,
+    both: Floats,
+    outlying: Floats,
+    recency: Floats,
+    table: Floats,
+    mean: Floats,
+    out: Floats,
+) -> None:
+    """Write the mean (n, q), and to out (2, n or 1, C) the shares and slopes of `Mixture`."""
+    weights, pulls = np.empty(table.shape[1]), np.empty(table.shape[1])
+    for t, o in np.ndindex(mean.shape[0], mean.shape[1]):
+        row, first, last = min(t, out.shape[1] - 1), bounds[o], bounds[o + 1]
+        level, count = 0.0, 0
+        for c in range(first, last):
+            weights[c] = both[1, c] + recency[t, o] * (both[0, c] - both[1, c])
+            out[0, row, c] = out[1, row, c] = weights[c]
+            if weights[c] > 0.0:
+                level, count = level + float(weights[c] * table[t, c]), count + 1
+        for _ in range(_REWEIGHTINGS if count > 1 and outlying[o] < np.inf else 0):
+            total, moved, gain = 0.0, 0.0, 1.0 / outlying[o]
+            for c in range(first, last):
+                apart = (table[t, c] - level) * gain if weights[c] > 0.0 else 0.0
+                kept = 1.0 / np.sqrt(1.0 + apart * apart)
+                out[0, row, c], pulls[c] = weights[c] * kept, weights[c] * kept**3 * apart
+                total, moved = total + out[0, row, c], moved + out[0, row, c] * apart
+            moved, drag = moved / total, 0.0
+            for c in range(first, last):
+                apart = (table[t, c] - level) * gain if weights[c] > 0.0 else 0.0
+                pulls[c] *= apart - moved
+                drag += pulls[c]
+            for c in range(first, last):
+                out[1, row, c] = (out[0, row, c] - pulls[c] + drag * out[1, row, c]) / total
+                out[0, row, c] /= total
+            level += float(moved * outlying[o])
+        mean[t, o] = level

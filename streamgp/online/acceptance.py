@@ -11,12 +11,9 @@ from streamgp.selection.refit import Outcome, Task, refit
 
 _CLEARLY_BETTER = 0.9  # ratios of free-run errors
 _HOPELESS = 1.15
-_SETBACK = 1.4
 _CONFLICT = 1.5  # a ratio of mean square errors
 _TRIMMED_GAUSSIAN = 0.759  # the mean square of the smallest 95% of unit Gaussian errors
 _SURPRISE_WORK = 6e4
-_FEWEST_ROWS = 128
-_ENOUGH_ROWS = 4096
 
 
 def run(task: Task, recent: EstimationData | None, running: LagGP) -> tuple[Outcome, str]:
@@ -46,35 +43,16 @@ def run(task: Task, recent: EstimationData | None, running: LagGP) -> tuple[Outc
         return joint, "surprise"
 
 
-def compare(
-    outcome: Outcome,
-    new: MultiOutputLearner,
-    running: MultiOutputLearner,
-    has_all: bool,
-    requested: bool,
-) -> str:
+def compare(outcome: Outcome, running: MultiOutputLearner, has_all: bool) -> str:
     """Whether a refit's model is "better" than the running one, "close" to it or "worse".
 
-    If it has learned from all the same data, it is taken unless it simulates them far worse.
-    Otherwise its held-out error has to match the running model's on segments that one has seen.
+    If it has learned from all the same data, validation has already chosen it. Otherwise its
+    held-out error has to match the running model's on segments that one has seen.
     """
-    sample = outcome.sample.reaching(max(outcome.sample.reach, running.reference.memory))
-    # On few rows, a requested refit's caution would look like a setback.
-    fewest = _ENOUGH_ROWS if requested else _FEWEST_ROWS
-    if has_all and min(posterior.rows for posterior in running.reference.posteriors) < fewest:
-        return "better"
     if has_all:
-        sample = sample.most_telling(8192)
-        ratios = _free_run_errors(new, sample) / _free_run_errors(running, sample)
-        noisier = (_noise(running.reference) > _CONFLICT**2 * _noise(new.reference)).any()
-        return (
-            "worse"
-            if ratios.max() > _SETBACK and _geometric_mean(ratios) > 1 and not noisier
-            else "better"
-        )
-    errors = _free_run_errors(running, sample)
-    held_out = [choice and choice.validation_rmse for choice in outcome.choices]
-    ratios = np.array([new or old for new, old in zip(held_out, errors, strict=True)]) / errors
+        return "better"
+    sample = outcome.sample.reaching(max(outcome.sample.reach, running.reference.memory))
+    ratios = np.nan_to_num(outcome.weights.held_out[0] / _free_run_errors(running, sample), nan=1.0)
     if _geometric_mean(ratios) < _CLEARLY_BETTER and ratios.max() <= 1.0:
         return "better"
     return "close" if _geometric_mean(ratios) < _HOPELESS else "worse"

@@ -8,7 +8,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.models.ensemble import Ensemble, EnsembleState
 from streamgp.models.interface import Learner, Model, State
-from streamgp.models.weights import Weights, mixture_mean, mixture_variance
+from streamgp.models.weights import Weights
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Members:
         return replace(self, learners=[learner.fork() for learner in self.learners])
 
     def _pass(self, block: Floats) -> None:
-        if self.learners:
+        if self.weights.handover.any():
             self.recency = self.weights.recencies(self.recency, block)[-1].copy()
 
 
@@ -69,12 +69,16 @@ class LiveMembers:
         q = len(members.recency)
         self._first_recency = self._recency = members.recency if opening is None else np.ones(q)
         self._runners = [
-            (i, np.array(self._models[i - 1].outputs), self._models[i - 1].runner(state))
+            (
+                *self._weights.columns(i, self._models[i - 1].outputs),
+                self._models[i - 1].runner(state),
+            )
             for i, state in self._states.items()
         ]
         self._steps = [runner.bind(signals) for _, _, runner in self._runners]
         self._done, self._sample = 0, np.full(signals, np.nan)
-        self._means, self._variances = np.zeros((2, 1 + len(self._models), 1, q))
+        self._moments = np.zeros((2, 1, len(self._weights.pairs)))
+        self._core = self._weights.columns(0, range(q))
 
     def predict(
         self,
@@ -85,16 +89,17 @@ class LiveMembers:
     ) -> list[tuple[float, float]]:
         """Each output's mean and variance at the next sample, given the core's."""
         self._catch_up(rows)
-        sample, means, variances = self._sample, self._means, self._variances
+        sample, (means, variances), (columns, own) = self._sample, self._moments, self._core
         sample[len(core) :] = inputs
-        means[0, 0], variances[0, 0] = zip(*core, strict=True)
-        for i, columns, runner in self._runners:
-            means[i, 0, columns] = runner.next_mean(sample)
+        self._moments[:, 0, columns] = np.array(core)[own].T
+        for columns, own, runner in self._runners:
+            means[0, columns] = runner.next_mean(sample)[own]
             if with_variance:
-                variances[i, 0, columns] = runner.next_variance(sample)
-        weights = self._weights.at(self._recency[None])
-        mean = mixture_mean(weights, means)
-        variance = mixture_variance(weights, means, variances) if with_variance else np.nan * mean
+                variances[0, columns] = runner.next_variance(sample)[own]
+        if with_variance:
+            mean, variance = self._weights.moments(self._recency[None], means, variances)
+        else:
+            mean = variance = self._weights.mean(self._recency[None], means)
         return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
 
     def model(self, core: Model) -> Ensemble:
@@ -104,7 +109,7 @@ class LiveMembers:
         """After the rows. `filled` ends with them, and has the core's predictions in its gaps."""
         states = {i: self._models[i - 1].run(state, rows)[1] for i, state in self._states.items()}
         recency = self._weights.recencies(self._first_recency, rows)[-1]
-        return EnsembleState({0: core, **states}, recency, filled[::-1][: model.longest_lag].copy())
+        return EnsembleState({0: core, **states}, recency, filled[::-1][: model.kept_lags].copy())
 
     def _catch_up(self, rows: Floats) -> None:
         # Always sample by sample, so that not even rounding depends on when one asks.

@@ -30,6 +30,7 @@ class Schedule:
     refining: bool = False  # once a refit was requested, later ones refine and average too
     presence: list[float] = field(default_factory=list)  # of each signal, before the last refit
     unsettled: bool = False  # whether a signal has appeared since
+    batch: bool = False  # whether a refit will be requested before anyone uses the model
 
     def notice(self, block: Floats, now: int) -> None:
         """A signal that has appeared or come back makes the plant as good as new."""
@@ -46,9 +47,11 @@ class Schedule:
         self.due = now + min(step, options.refit_period or step)
 
     def requested(self, now: int) -> Effort:
-        self.refining = True
+        self.refining, self.batch = True, False
         allowance = max(_FULL_SEARCH - self.work, _UPKEEP)
-        return Effort(allowance, now - self.origin, allowance > 0.3 * _FULL_SEARCH, True, False)
+        return Effort(
+            allowance, now - self.origin, allowance > 0.3 * _FULL_SEARCH, True, True, False
+        )
 
     def routine(
         self, now: int, options: Options, warm_starts: list[list[WarmStart]], has_all: bool
@@ -65,4 +68,5 @@ class Schedule:
             expected,
             unsettled or count <= 256 or (stuck and count <= _YOUNG),
             self.refining,
+            count >= _SOON and not self.batch,
         )

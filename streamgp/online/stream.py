@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.models import excitation
+from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Model, State
 from streamgp.models.lag_gp.live import Live
 from streamgp.models.lag_gp.model import LagGP
@@ -48,7 +50,7 @@ class Stream:
         self._buffer[: self._stop] = np.concatenate([self.lead, self.waiting])
         self._outputs = len(self.supervisor.core.learners)
         self._live: Live | None = None
-        self._live_members: LiveMembers | None = None  # made with the live view, if any has weight
+        self._live_members: LiveMembers | None = None  # made when first needed
         self._open_block()
 
     @classmethod
@@ -90,20 +92,35 @@ class Stream:
         self._buffer[self._stop, self._outputs :] = inputs
         live = self._live or self._view()
         moments = live.predict(self._stop)
+        weights = self.supervisor.members.weights
+        if not weights.alone:
+            rows = live.trusted[self._first :]
+            moments = self._members.predict(moments, rows, inputs, with_variance)
+        if with_variance and len((known := weights.calibration.excitation).directions):
+            latest = live.filled[self._stop - excitation.MEMORY : self._stop + 1]
+            added = known.variance(latest, self.supervisor.core.reference.scaling)[0].tolist()
+            moments = [(mean, own + more) for (mean, own), more in zip(moments, added, strict=True)]
+        return moments
+
+    @property
+    def _members(self) -> LiveMembers:
+        """The other members' side of the live view."""
         if self._live_members is None:
-            return moments
-        return self._live_members.predict(
-            moments, live.trusted[self._first :], inputs, with_variance
-        )
+            opening = None if self.age else self._open_rows[:1].copy()
+            with single_threaded_blas():
+                self._live_members = LiveMembers(
+                    self.supervisor.members, opening, self.lead.shape[1]
+                )
+        return self._live_members
 
     def core(self) -> LagGP:
         """The core's posteriors now."""
         return (self._live or self._view()).snapshot(self._stop)[0]
 
-    def model(self) -> Model:
-        """The model now: an ensemble, or the core itself if no other member has weight."""
+    def model(self) -> Ensemble:
+        """The model now."""
         core = self.core()
-        return self._live_members.model(core) if self._live_members else core
+        return self._members.model(core)
 
     def snapshot(self) -> tuple[Model, State]:
         """That model, and its state after the latest sample."""
@@ -115,10 +132,8 @@ class Stream:
                 start = int(t)
         history = filled[start - core.memory : start]
         state = LagState(core.fill(history, trusted[start:])[1], trusted[start:].copy())
-        if (members := self._live_members) is None:
-            return core, state
-        model = members.model(core)
-        return model, members.state(model, state, trusted[self._first :], filled)
+        model = self._members.model(core)
+        return model, self._members.state(model, state, trusted[self._first :], filled)
 
     def outputs_missing_lately(self) -> bool:
         """Whether a prediction of the next sample has to feed back earlier predictions."""
@@ -192,12 +207,9 @@ class Stream:
 
     def _view(self) -> Live:
         with single_threaded_blas():
-            core, members = self.supervisor.core, self.supervisor.members
+            core = self.supervisor.core
             current, gates = core.model(), MOST_OUTLIERS if self.supervisor.screens else 0
             self._live_members = None
-            if members.weights.used[1:].any():
-                opening = None if self.age else self._open_rows[:1].copy()
-                self._live_members = LiveMembers(members, opening, self.lead.shape[1])
             self._live = Live(current, self._buffer, self._history(current), gates, core.pinned)
         return self._live
 

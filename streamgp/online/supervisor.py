@@ -13,6 +13,7 @@ from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.models.weights import Weights
+from streamgp.notices import Notice
 from streamgp.online import acceptance
 from streamgp.online.members import Members
 from streamgp.online.monitor import Monitor
@@ -63,6 +64,7 @@ class Supervisor:
     trial: ShadowEvaluation | None = None
     former: FormerPlant | None = None
     frozen: bool = False
+    findings: list[Notice] = field(default_factory=list)  # of the latest refit, on its data
 
     def __post_init__(self) -> None:
         self._job: Future[tuple[Outcome, str]] | None = None
@@ -253,9 +255,8 @@ class Supervisor:
     def _task(self, effort: Effort) -> Task:
         kept = self.kept
         sample = kept.sample(len(self.warm_starts))
-        return Task(
-            sample, self.options, self.warm_starts, kept.record_length, effort, kept.complete
-        )
+        running = kept.complete, not self.members.weights.alone
+        return Task(sample, self.options, self.warm_starts, kept.record_length, effort, *running)
 
     def _conclude(self, outcome: Outcome, reason: str, now: int) -> None:
         """Adopt the refit's model, put it on trial or drop it, and set the next refit."""
@@ -277,6 +278,7 @@ class Supervisor:
         if reason != "request" and now >= self.schedule.due:
             self.schedule.advance(now, self.options)
         backlog, self._backlog = [block for block in self._backlog if block[2] >= seen], []
+        self.findings = outcome.notices
         if not any(outcome.learners):
             return
 
@@ -287,9 +289,12 @@ class Supervisor:
         if reason == "new plant":
             entry.reason, entry.outcome = "surprise", reason
             self._run(challenger)
+            self.install(outcome.members, outcome.weights, seen)
             return
         has_all = self.kept.complete and (not backlog or backlog[0][2] == seen)
-        result = acceptance.compare(outcome, challenger, self.core, has_all, reason == "request")
+        result = acceptance.compare(outcome, self.core, has_all)
+        if result == "better" or outcome.members:
+            self.install(outcome.members, outcome.weights, seen)
         if result == "better":
             levels = self.monitor.levels
             self._run(challenger)
@@ -315,7 +320,9 @@ class Supervisor:
         """What came before a sample says nothing about the plant any more."""
         self.kept.retire(since)
         self.members = Members.none(len(self.warm_starts))
-        self.schedule = Schedule(since, now, refining=self.schedule.refining)
+        self.schedule = Schedule(
+            since, now, refining=self.schedule.refining, batch=self.schedule.batch
+        )
         self.warm_starts, self._job = [[] for _ in self.warm_starts], None
         self.monitor = replace(self.monitor, streak=0, tolerance=1.0)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from streamgp.signals.taps import Tap, tap_array, tap_values
 
 _SHORT_RUN = 8  # samples
 _PIECE = 1024
+_SHORT = range(600, 3000)  # rows; a short data set gets more folds, so that each leaves less out
+_OPENING = 8  # samples that show whether a segment starts at rest
+_STILL = 0.1  # standard deviations
+_ASSUMED = -2  # the time of a row that stands for the rest before a segment
 
 
 @dataclass(eq=False)
@@ -25,13 +30,33 @@ class EstimationData:
     short_runs: bool = False  # a long free run says nothing with no input, or if it is unstable
     _columns: dict[Tap, Floats] = field(default_factory=dict, init=False)
     _tasks: dict[tuple[int, ...], tuple[Floats, Flags]] = field(default_factory=dict, init=False)
+    _around: dict[tuple[int, int], "EstimationData"] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.age)
 
     @cached_property
     def scored(self) -> Flags:
-        return self.age >= self.reach
+        return (self.age >= self.reach) & self.real
+
+    @cached_property
+    def real(self) -> Flags:
+        """The rows that are samples of the stream."""
+        return (self.age >= 0) & (self.times != _ASSUMED)
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The rows of each segment."""
+        edges = np.flatnonzero(np.diff(self.age >= 0, prepend=False, append=False)).tolist()
+        return list(map(slice, edges[::2], edges[1::2]))
+
+    @cached_property
+    def folds(self) -> list[tuple[int, int]]:
+        """Contiguous ranges of rows with equal numbers of samples, whatever the reach."""
+        counts = np.cumsum(self.real)
+        folds = 5 if counts[-1] in _SHORT else 3
+        cuts = np.searchsorted(counts, counts[-1] * np.arange(1, folds) / folds)
+        return list(pairwise([0, *cuts.tolist(), len(self)]))
 
     @cached_property
     def held(self) -> Floats:
@@ -69,25 +94,55 @@ class EstimationData:
         return self if reach == self.reach else replace(self, reach=reach)
 
     def most_telling(self, count: int) -> "EstimationData":
+        rows = self.telling_rows(count, _PIECE)
+        return self if len(rows) == len(self) else self.rows(rows)
+
+    def telling_rows(self, count: int, length: int) -> Ints:
         """About `count` rows: pieces with the widest swings, and pieces spread over the rest."""
         if len(self) <= 1.15 * count:
-            return self
-        pieces = np.array_split(np.arange(len(self)), round(len(self) / _PIECE))
+            return np.arange(len(self))
+        pieces = np.array_split(np.arange(len(self)), round(len(self) / length))
         size = np.nan_to_num((self.record - self.scaling[0]) * self.scaling[1])
         motion = np.array([np.ptp(size[piece], axis=0).sum() for piece in pieces])
         swing = np.array([np.abs(size[piece]).max(axis=0).sum() for piece in pieces])
         whole = np.array([np.mean(~np.isnan(self.record[piece]), axis=0).min() for piece in pieces])
         motion *= whole >= 0.5 * whole.max()
-        wanted, moving = count // _PIECE, np.flatnonzero(motion >= 0.03 * motion.max())
+        wanted, moving = count // length, np.flatnonzero(motion >= 0.03 * motion.max())
         chosen = moving[np.argsort(-swing[moving], kind="stable")[: wanted // 3]]
         rest = np.setdiff1d(moving, chosen)
         if len(rest):
             spaced = np.linspace(len(rest) - 1, 0, wanted - len(chosen)).round().astype(int)
             chosen = np.union1d(chosen, rest[spaced])
-        return self.rows(np.concatenate([pieces[index] for index in np.sort(chosen)]))
+        return np.concatenate([pieces[index] for index in np.sort(chosen)])
 
-    def part(self, start: int, stop: int) -> "EstimationData":
-        return self.rows(np.arange(max(start, 0), stop))
+    def after_rest(self, length: int) -> "EstimationData":
+        """With so many assumed rows before each segment that starts at rest.
+
+        Its opening can then be learned through any window, and in a step test that is all there is.
+        """
+        places, levels = [], []
+        for span in self.spans:
+            opening = self.record[span][:_OPENING]
+            outputs = opening[:, : self.outputs] * self.scaling[1, : self.outputs]
+            if len(opening) == _OPENING:
+                noise = np.sqrt(np.mean(np.diff(outputs, axis=0) ** 2, axis=0))
+                if (np.ptp(outputs, axis=0) <= np.minimum(3 * noise, _STILL)).all():
+                    places += [span.start] * length
+                    levels += [opening[0]] * length
+        if not places:
+            return self
+        joint, times = (
+            np.insert(self.age < 0, places, False),
+            np.insert(self.times, places, _ASSUMED),
+        )
+        record = np.insert(self.record, places, levels, axis=0)
+        return replace(self, record=record, age=ages(joint), times=times)
+
+    def around(self, fold: tuple[int, int]) -> "EstimationData":
+        """A fold, after the `reach` rows before it."""
+        if fold not in self._around:
+            self._around[fold] = self.rows(np.arange(max(fold[0] - self.reach, 0), fold[1]))
+        return self._around[fold]
 
     def without(self, start: int, stop: int) -> "EstimationData":
         return self.rows(np.r_[:start, stop : len(self)])

@@ -1,50 +1,42 @@
-"""One refit: search every output's structure on the kept segments, and choose."""
+"""One refit: search each output's lag GPs, fit state-space models, and weight them all."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from streamgp.compiled import Ints
+from streamgp.models.excitation import Excitation
+from streamgp.models.interface import Learner
 from streamgp.models.lag_gp.learner import OutputLearner
+from streamgp.models.lag_gp.model import LagGP
+from streamgp.models.weights import Calibration, Weights
+from streamgp.notices import Notice
 from streamgp.options import Options
+from streamgp.selection import feedback
 from streamgp.selection.data import EstimationData
-from streamgp.selection.lag_gp import isotropic, steering
-from streamgp.selection.lag_gp.choice import Finalist, best_multi_output, best_of
-from streamgp.selection.lag_gp.fitting import Fit, Fitter
-from streamgp.selection.lag_gp.local_search import LocalSearch
-from streamgp.selection.lag_gp.moves import Context
-from streamgp.selection.lag_gp.multistart import WarmStart, warm_starts_of
-from streamgp.selection.lag_gp.output_error import output_error_search
+from streamgp.selection.diagnosis import excitation_notices
+from streamgp.selection.lag_gp import isotropic
+from streamgp.selection.lag_gp.finalists import Choice, Effort, Search, fitter_for
+from streamgp.selection.lag_gp.folds import Folds, candidates
+from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.lag_gp.rating import as_fitted
-from streamgp.selection.lag_gp.search import first_context, search
 from streamgp.selection.lag_gp.space import Space
-from streamgp.selection.lag_gp.starts import first_linear
+from streamgp.selection.members import Selection, admissible, select
+from streamgp.selection.state_space.candidates import state_space_candidates
+from streamgp.selection.validation import Candidate
+
+__all__ = ["Choice", "Effort", "Outcome", "Task", "refit"]
 
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
-_OUTPUT_ERROR_WORK = 4e5  # work for the search among refined models
 _WORTH_VALIDATING = 0.05  # what the search has to gain on the running model's structure
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What a refit chose for one output."""
-
-    p: int  # the window length; 0 for a linear model
-    depth: int  # H
-    directions: int  # r
-    features: int
-    averaged: int  # how many candidates were averaged; the rest describes the first
-    J: dict[int, float]  # the lowest negative log marginal likelihood found for each p
-    validation_rmse: float | None  # free run on held-out segments, in the output's units
-
-
-class Effort(NamedTuple):
-    allowance: float  # work for each output
-    expected_rows: float  # how many the model will have learned from while it is used
-    fresh: bool  # open new starts of the local search
-    refining: bool  # refine and average for the free run
-    live: bool = True  # whether the stream asked for it
+_FEWEST_ROWS = 30  # to validate on
+_MOST_INPUTS = 8  # of a state-space model, unless the lag GP reads more
+_ONSET = 2  # samples by which a response may start before the lag GP sees it
+_HANDOVER = 0.7
+_OUTLYING = 2.0  # held-out errors
+_UNSTABLE = "unstable without its controller, so a free run diverges and cannot judge the model"
 
 
 class Task(NamedTuple):
@@ -56,146 +48,158 @@ class Task(NamedTuple):
     record_length: int
     effort: Effort
     has_all: bool  # whether the data set holds everything that the running model has learned
+    has_members: bool = False  # whether the running model is an ensemble
 
 
 class Outcome(NamedTuple):
-    """What a refit returns. None stands for an output that gets no new model."""
+    """What a refit returns. None stands for an output that gets no new core."""
 
     learners: list[OutputLearner | None]
     warm_starts: list[list[WarmStart]]
     choices: list[Choice | None]
     sample: EstimationData
     work: float
+    members: list[Learner]  # beside the core
+    weights: Weights  # of the core and of those
+    notices: list[Notice]
 
 
-class _Search(NamedTuple):
-    """One output's local searches: those that read no other output, and those that do."""
+class _Found(NamedTuple):
+    """What is kept of one output's search. The first finalist is the best."""
 
-    fitter: Fitter
-    own: list[LocalSearch]
-    coupled: list[LocalSearch]
-
-    @property
-    def best(self) -> LocalSearch | None:
-        return min(self.own + self.coupled, key=lambda start: start.cost, default=None)
-
-    @property
-    def gain(self) -> float:
-        """How far the best start has got beyond the best of the warm starts."""
-        resumed = [start.resumed_at for start in self.own + self.coupled]
-        return min(resumed) - self.best.cost if self.best else 0.0
+    finalists: list[tuple[Choice, Folds]]
+    coupled: bool  # whether the best reads other outputs
+    space: Space
+    limits: tuple[float, float]
 
 
 def refit(task: Task) -> Outcome:
     if task.options.kernel is not None:
         return _refit_isotropic(task)
-    data = task.data
-    part = data.reaching(_reach(task)).most_telling(_SEARCH_ROWS)
-    first_lags = steering.first_lags(part, task.options)
-    if _is_unstable(task, part, first_lags):
+    options, effort, q = task.options, task.effort, task.data.outputs
+    reach = _reach(task)
+    data = task.data.after_rest(reach).reaching(reach)
+    part = data.most_telling(_SEARCH_ROWS)
+    first_lags, notices = feedback.first_lags(part, options), excitation_notices(task.data)
+    if feedback.is_unstable(part, first_lags):
         data, part = replace(data, short_runs=True), replace(part, short_runs=True)
-        task = task._replace(effort=task.effort._replace(refining=False))
-    refining = task.effort.refining
-    searches = [_search(task, part, output, first_lags) for output in range(data.outputs)]
-    data = data.reaching(max(each.fitter.data.reach for each in searches))
-    work = max(each.fitter.work for each in searches)
+        effort = effort._replace(refining=False)
+        notices.append(Notice(tuple(range(q)), _UNSTABLE))
 
-    if not task.has_all and max(each.gain for each in searches) < _WORTH_VALIDATING:
-        found = [
-            _description(each.best.fit, each.fitter) if each.best else None for each in searches
+    found, warm_starts, choices, work = [], [], [], 0.0
+    wanted = task.has_all or task.has_members or not effort.live
+    for output, earlier in enumerate(task.warm_starts):  # one at a time, which bounds the memory
+        space = Space.of(data, output, options, first_lags, effort.live)
+        fitter = fitter_for(replace(part), data, output, options, effort)
+        search = Search.run(fitter, space, earlier, effort)
+        best, work = search.best, max(work, fitter.work)
+        choices.append(Choice.of(best.fit, fitter) if best else None)
+        if q == 1 and not wanted and search.gain < _WORTH_VALIDATING:
+            alone = Weights.single(q)
+            return Outcome([None], task.warm_starts, choices, task.data, work, [], alone, notices)
+        finalists = search.finalists(data.reaching(fitter.data.reach), effort.refining)
+        found.append(_Found(finalists, best in search.coupled, space, fitter.limits))
+        warm_starts.append(search.warm_starts)
+
+    members: list[Learner] = []
+    cores, weights = [each.finalists[:1] for each in found], Weights.single(q)
+    if all(cores) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
+        reach = max(each.finalists[0][1].data.reach for each in found)
+        cores, members, weights = _ensemble(found, data.reaching(reach), task)
+        choices = [
+            replace(core[0][0], averaged=int(count), validation_rmse=float(error))
+            for core, count, error in zip(
+                cores, weights.used.sum(axis=0), weights.calibration.error, strict=True
+            )
         ]
-        return Outcome([None] * data.outputs, task.warm_starts, found, data, work)
+    learners = [core[0][1].learner if core else None for core in cores]
+    return Outcome(learners, warm_starts, choices, task.data, work, members, weights, notices)
 
-    # Whoever lowers the budget wants a small model, which an average is not.
-    alone, averaging = [], refining and task.options.budget >= Options.budget
-    for each in searches:
-        if each.best and len(data) > 3 * len(part):
-            each.best.retune(replace(each.fitter, data=data, costs={}))
-        refined = (
-            output_error_search(each.own, _OUTPUT_ERROR_WORK / data.outputs**0.5)
-            if refining
-            else []
+
+def _ensemble(
+    found: list[_Found], data: EstimationData, task: Task
+) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights]:
+    options, effort = task.options, task.effort
+    # An average of chaotic or diverging runs is no run, and a low budget asks for a small model.
+    single = data.short_runs or data.record.shape[1] == data.outputs
+    single |= options.budget < Options.budget or not effort.averaging
+    best = [each.finalists[0][1] for each in found]
+    if any(each.coupled for each in found):
+        firsts = candidates(best, data)
+    else:
+        firsts = [candidates([each], data)[0] for each in best]
+    rivals = [[candidates([folds], data)[0] for _, folds in each.finalists[1:]] for each in found]
+    cores = [each.finalists[:1] for each in found]
+    if single:
+        picks = _best_alone(found, firsts, rivals)
+        cores = [[each.finalists[pick]] for each, pick in zip(found, picks, strict=True)]
+        firsts = [[a, *b][pick] for a, b, pick in zip(firsts, rivals, picks, strict=True)]
+    core = LagGP([each[0][1].learner.posterior() for each in cores])
+    selections = []
+    for output, each in enumerate(found):
+        tried = [firsts[output], *(rivals[output] if not single else ())]
+        if not single and options.input_lags is None and options.output_lags is None:
+            taps = _taps(each.space, core.reads(output))
+            tried += state_space_candidates(
+                data, each.space, taps, each.limits, options, tried, effort.refining
+            )
+        selections.append(select(tried, core.only([output]), data, output))
+    return cores, [m for each in selections for m in each.learners], _weights(selections, data)
+
+
+def _best_alone(
+    found: list[_Found], firsts: list[Candidate], rivals: list[list[Candidate]]
+) -> list[int]:
+    """For each output, the place among its finalists of the one that simulates best.
+
+    Outputs that read each other were validated together, so they stay or go together.
+    """
+    picks, gain = [], 1.0
+    for first, others, each in zip(firsts, rivals, found, strict=True):
+        both = [first, *others]
+        errors = np.where(admissible(both), [one.error for one in both], 1e3)
+        errors[0] *= 0.97  # the search preferred it
+        picks.append(
+            int(errors[1:].argmin()) + 1 if each.coupled and others else int(errors.argmin())
         )
-        alone.append(best_of(each.own + refined, data, averaging))
-    joint = best_multi_output(alone, [each.coupled for each in searches], data, averaging)
-    learners = [member.learner() if member else None for member in joint]
-    choices = [
-        _choice(m, each.fitter) if m else None for m, each in zip(joint, searches, strict=True)
-    ]
-    warm_starts = [warm_starts_of(each.own) + warm_starts_of(each.coupled) for each in searches]
-    return Outcome(learners, warm_starts, choices, data, work)
+        gain *= (errors[0] + 1e-12) / (errors[picks[-1]] + 1e-12)
+    return picks if gain > 1.0 else [0] * len(picks)
+
+
+def _taps(space: Space, read: set[tuple[int, int]]) -> Ints:
+    """The inputs of a state-space model, each with the dead time that the lag GP shows."""
+    taps = []
+    for signal in space.inputs:
+        lags = [lag for each, lag in read if each == signal]
+        if lags or len(space.inputs) <= _MOST_INPUTS:
+            taps.append((signal, max(space.lags[signal][0], min(lags, default=0) - _ONSET)))
+    return np.array(taps[: 2 * _MOST_INPUTS], np.int64).reshape(-1, 2)
+
+
+def _weights(selections: list[Selection], data: EstimationData) -> Weights:
+    q, count = len(selections), 1 + sum(len(each.learners) for each in selections)
+    one_step, free_run, held_out = np.zeros((3, count, q))
+    held_out[:], first, units = np.nan, 1, 1.0 / data.scaling[1, :q]
+    for output, each in enumerate(selections):
+        rows = np.r_[0, first : first + len(each.learners)]
+        one_step[rows, output], free_run[rows, output] = each.one_step, each.free_run
+        held_out[rows, output], first = each.held_out * units[output], first + len(each.learners)
+    errors, excess = np.array([(each.error, each.excess) for each in selections]).T
+    # Integrators drift apart without any of them being wrong.
+    outlying = np.where([each.bounded for each in selections], _OUTLYING * errors + 1e-9, np.inf)
+    excitation = Excitation.of(data.record[data.real | (data.age < 0)], data.scaling, errors)
+    calibration = Calibration(errors * units, excess * units**2, outlying * units, excitation)
+    return Weights(one_step, free_run, np.full(q, _HANDOVER), held_out, calibration)
 
 
 def _reach(task: Task) -> int:
-    """How far back structures may look. Every segment loses that many rows to the search."""
+    """How far back structures may look. A segment in motion loses that many rows to the search."""
     options, length = task.options, task.record_length
     stated = max(options.input_lags or 0, options.output_lags or 0)
     late = options.dead_time + 16 if options.dead_time else 0
-    earlier = max(
-        (
-            warm_start.structure.memory
-            for warm_starts in task.warm_starts
-            for warm_start in warm_starts
-        ),
-        default=0,
-    )
+    earlier = max((each.structure.memory for own in task.warm_starts for each in own), default=0)
     near = int(np.clip(max(length // 10, min(length // 5, 8)), 1, _NEAR))
     return max(near, min(max(stated, late, earlier), length // 2))
-
-
-def _fitter(task: Task, data: EstimationData, output: int) -> Fitter:
-    floor = ((task.options.noise_std or 0.0) * data.scaling[1, output]) ** 2
-    share = float(np.clip(len(data) / max(task.effort.expected_rows, 1), 0.25, 1.0))
-    limits = steering.saturation(task.data, output)
-    return Fitter(data, task.options.budget, floor, share, limits)
-
-
-def _is_unstable(task: Task, part: EstimationData, first_lags: list[int]) -> bool:
-    """Whether a model that predicts well one step ahead runs away along the data.
-
-    Then a controller holds the plant, and only a model of the controller could pass a free run.
-    """
-    if part.short_runs or not any(first_lags[part.outputs :]):
-        return False
-    for output in range(part.outputs):
-        space = Space.of(part, output, task.options, first_lags).within(part.reach)
-        for start in first_linear(Context(Fitter(part, task.options.budget), space, [])):
-            if start.rating.free_run > 1.5 and start.fit.evidence.level < 0.25:
-                return True
-    return False
-
-
-def _search(task: Task, part: EstimationData, output: int, first_lags: list[int]) -> _Search:
-    fitter, warm_starts, effort = _fitter(task, part, output), task.warm_starts[output], task.effort
-    space = Space.of(task.data, output, task.options, first_lags, effort.live)
-    context = first_context(fitter, space, warm_starts)
-    others = set(range(part.outputs)) - {output}
-    alone = replace(context, space=context.space.alone())
-    contexts = [alone] if alone.space == context.space else [alone, context]
-    starts = []
-    for coupled, each in enumerate(contexts):
-        earlier = [
-            warm_start
-            for warm_start in warm_starts
-            if bool(warm_start.structure.signals & others) == coupled
-        ]
-        starts += search(
-            each, earlier, effort.allowance / len(contexts), effort.fresh, effort.refining
-        )
-    own = [start for start in starts if not start.fit.structure.signals & others]
-    return _Search(fitter, own, [start for start in starts if start not in own])
-
-
-def _description(fit: Fit, fitter: Fitter) -> Choice:
-    shape = fit.structure.p, fit.structure.depth, len(fit.structure.length_scales), fit.n_features
-    return Choice(*shape, 1, dict(sorted(fitter.costs.items())), None)
-
-
-def _choice(member: Finalist, fitter: Fitter) -> Choice:
-    error = member.error * member.fit.output_prior.scale
-    return replace(
-        _description(member.fit, fitter), averaged=len(member.members), validation_rmse=error
-    )
 
 
 def _refit_isotropic(task: Task) -> Outcome:
@@ -203,12 +207,17 @@ def _refit_isotropic(task: Task) -> Outcome:
     assert kernel is not None
     raw = np.array([np.zeros(signals), np.ones(signals)])
     data = replace(task.data, scaling=raw, reach=kernel.memory)
-    learners: list[OutputLearner | None] = []
-    choices: list[Choice | None] = []
+    learners: list[OutputLearner | None] = [None] * data.outputs
+    choices: list[Choice | None] = [None] * data.outputs
     for output in range(data.outputs):
-        fitter = replace(_fitter(task, data.most_telling(2048), output), limits=(-np.inf, np.inf))
-        fit = isotropic.best_fit(fitter, kernel, output)
-        member = Finalist.of(fit, as_fitted(fitter, fit), data) if fit else None
-        learners.append(member.learner() if member else None)
-        choices.append(_choice(member, fitter) if member else None)
-    return Outcome(learners, task.warm_starts, choices, data, 0.0)
+        fitter = fitter_for(data.most_telling(2048), data, output, task.options, task.effort)
+        fitter.limits = (-np.inf, np.inf)
+        if (fit := isotropic.best_fit(fitter, kernel, output)) is not None:
+            folds = Folds(fit, as_fitted(fitter, fit), data)
+            learners[output], error = folds.learner, None
+            if data.outputs == 1 or not kernel.outputs:
+                error = candidates([folds], data)[0]._replace(optimism=0.0).error
+            choices[output] = replace(Choice.of(fit, fitter), validation_rmse=error)
+    errors = [[each.validation_rmse if each else None for each in choices]]
+    alone = replace(Weights.single(data.outputs), held_out=np.array(errors, float))
+    return Outcome(learners, task.warm_starts, choices, data, 0.0, [], alone, [])

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamgp.fields import Fields
+from streamgp.notices import Notice
 from streamgp.online.segments import RetainedSegments, Segment
 from streamgp.online.supervisor import Refit, Supervisor
 from streamgp.selection.refit import Choice
@@ -17,6 +18,9 @@ def write_learning(supervisor: Supervisor) -> dict[str, Any]:
     return {
         "retained": write_retained(supervisor.kept),
         "history": [_write_refit(entry) for entry in supervisor.history],
+        "findings": [
+            {"signals": list(signals), "text": text} for signals, text in supervisor.findings
+        ],
         "plant_since": supervisor.schedule.origin,
         "refining": supervisor.schedule.refining,
     }
@@ -25,6 +29,9 @@ def write_learning(supervisor: Supervisor) -> dict[str, Any]:
 def read_learning(tier: Fields, plant: Plant, supervisor: Supervisor) -> None:
     supervisor.kept = read_retained(tier.child("retained"), plant)
     supervisor.history = [_read_refit(each, plant) for each in tier.children("history", default=[])]
+    supervisor.findings = [
+        _read_notice(each, plant) for each in tier.children("findings", default=[])
+    ]
     supervisor.schedule.origin = tier.integer("plant_since", 0, plant.time, default=0)
     supervisor.schedule.refining = tier.flag("refining")
 
@@ -50,6 +57,13 @@ def read_retained(retained: Fields, plant: Plant) -> RetainedSegments:
         segments.append(Segment(start, values, breaks, each.number("lot", 0, 1), spread))
     empty = RetainedSegments.start(plant.options.seed, plant.options.forgetting)
     return replace(empty, segments=segments, complete=retained.flag("complete"))
+
+
+def _read_notice(notice: Fields, plant: Plant) -> Notice:
+    signals = notice.items("signals")
+    known = all(type(signal) is int and 0 <= signal < plant.signals for signal in signals)
+    notice.check(known, "signals", "be columns of the record")
+    return Notice(tuple(signals), notice.text("text"))
 
 
 def _write_refit(entry: Refit) -> dict[str, Any]:

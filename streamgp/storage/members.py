@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.fields import Fields
+from streamgp.models import excitation
 from streamgp.models.ensemble import Ensemble
+from streamgp.models.excitation import Excitation
 from streamgp.models.interface import FAMILIES, Learner, Model
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.models.weights import Weights
+from streamgp.models.weights import Calibration, Weights
 from streamgp.online.members import Members
 from streamgp.options import Options
 
@@ -40,7 +42,10 @@ def write_members(core: Learner, members: Members) -> dict[str, Any]:
             "held_out": weights.held_out[i],
         }
         listed.append(write_learner(learner) | {"weight": weight})
-    return {"members": listed, "handover": weights.handover, "recency": members.recency}
+    calibration = weights.calibration._asdict()
+    calibration["excitation"] = weights.calibration.excitation._asdict()
+    shared = {"handover": weights.handover, "recency": members.recency, "calibration": calibration}
+    return {"members": listed} | shared
 
 
 def write_learner(learner: Learner) -> dict[str, Any]:
@@ -60,10 +65,26 @@ def read_members(ensemble: Fields, plant: Plant) -> tuple[MultiOutputLearner, Me
         free_run=np.array([row.floats("free_run", shape, 0, 1 + 1e-9) for row in rows]),
         handover=ensemble.floats("handover", shape, 0, 1),
         held_out=np.array([row.floats("held_out", shape, 0, np.inf, gaps=True) for row in rows]),
+        calibration=_read_calibration(ensemble, core.reference.scaling.shape[1], plant.outputs),
     )
     Ensemble([core.reference, *(model for _, model in others)], weights)  # checks that they agree
     recency = ensemble.floats("recency", shape, 0, 1)
     return core, Members([learner for learner, _ in others], weights, recency)
+
+
+def _read_calibration(ensemble: Fields, signals: int, outputs: int) -> Calibration:
+    if not ensemble.has("calibration"):
+        return Calibration.none(outputs)
+    given = ensemble.child("calibration")
+    known = given.child("excitation")
+    taps = known.integers("taps", (None, 3), (outputs, 0, 0), (signals - 1, excitation.MEMORY, 0))
+    directions = known.floats("directions", (range(len(taps) + 1), len(taps)), -2, 2)
+    return Calibration(
+        given.floats("error", (outputs,), 0, np.inf, gaps=True),
+        given.floats("excess", (outputs,), 0),
+        given.floats("outlying", (outputs,), 1e-300, np.inf),
+        Excitation(taps, directions, known.floats("variances", (len(directions), outputs), 0)),
+    )
 
 
 def read_core(member: Fields, plant: Plant) -> MultiOutputLearner:

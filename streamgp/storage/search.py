@@ -110,6 +110,7 @@ def _write_warm_starts(warm_starts: list[list[WarmStart]]) -> list[dict[str, Any
                 k: {"amplitude": a, "decay": d} for k, (a, d) in each.structure.priors.items()
             },
             "noise": each.structure.noise,
+            "smooth": each.structure.smooth,
             "expected_gains": each.expected_gains,
         }
         for output, starts in enumerate(warm_starts)
@@ -147,6 +148,7 @@ def _structure(start: Fields, plant: Plant) -> ModelStructure:
         start.integer("depth", 1, plant.past if window else 1),
         priors,
         start.number("noise", 0),
+        start.flag("smooth"),
     )
     start.check(structure.memory < plant.past, "window", "read no lag beyond the samples kept")
     return structure

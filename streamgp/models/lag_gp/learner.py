@@ -94,7 +94,9 @@ class OutputLearner:
 
     def posterior(self) -> Posterior:
         """Factorise the information matrix."""
-        factor = factorise(self.gram[1:, 1:], self.structure.ridge(self.active.size))
+        factor = factorise(
+            self.gram[1:, 1:], self.structure.ridge(self.active.size), self.structure.tied
+        )
         rotated = whiten(factor, self.gram[0, 1:])
         misfit = max(float(self.gram[0, 0] - rotated @ rotated), 0.0)
         active = self.active.copy(self.active.size)

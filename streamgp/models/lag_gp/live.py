@@ -94,6 +94,11 @@ class Live:
         """The rows that it has taken in, with NaN for the outputs that it has gated."""
         return self._records[0, : self._done]
 
+    @property
+    def filled(self) -> Floats:
+        """The same with gaps filled, and then the inputs of the row last predicted."""
+        return self._records[1, : self._done + 1]
+
     def snapshot(self, stop: int) -> tuple[LagGP, Floats, Floats]:
         """The posteriors after given[:stop], and those rows as trusted and with gaps filled."""
         self._catch_up(stop)

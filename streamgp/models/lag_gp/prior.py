@@ -1,11 +1,12 @@
 """What one output's model looks like before it has seen any data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints
+from streamgp.linalg.cholesky import NO_TIES
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.simulation import Simulator
@@ -37,6 +38,7 @@ class OutputPrior:
     least_noise: float = 0.0  # the estimate of the noise variance stays above this
     limits: tuple[float, float] = (-np.inf, np.inf)  # where the output saturates, in its own units
     base: tuple[MeanFunction, ...] = ()  # fixed functions whose sum is added to the target's mean
+    tied: Ints = field(default_factory=NO_TIES.copy)  # linear_prior is that of w[i] - w[i + 1] here
 
     @property
     def output(self) -> int:

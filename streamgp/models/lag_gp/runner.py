@@ -2,12 +2,10 @@
 
 import copy
 from collections.abc import Callable
-from functools import partial
 
-import numba
 import numpy as np
 
-from streamgp.compiled import Floats, kernel
+from streamgp.compiled import Floats, bound, kernel
 from streamgp.models.interface import DIVERGED, Model, Runner
 from streamgp.models.lag_gp.simulation import Simulator, advance
 from streamgp.models.lag_gp.state import LagState
@@ -37,25 +35,13 @@ class LagRunner(Runner):
 
     def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
         arguments = self._simulator, self._window, self._due, self._out
-        return self._window[-1], self._out[0], partial(_typed_step(arguments), *arguments)
+        return self._window[-1], self._out[0], bound(_step, *arguments)
 
     def next_mean(self, sample: Floats) -> Floats:
         window, out = self._window.copy(), np.zeros(self._out.shape)
         window[-1] = sample
         advance(self._simulator, window, out, self._due.copy(), 0)
         return out[0]
-
-
-_TYPED: list[Callable[..., float]] = []
-
-
-def _typed_step(arguments: tuple) -> Callable[..., float]:
-    """`_step` for these types, which never vary. Numba would spend half of each call on them."""
-    if not hasattr(_step, "compile"):  # compilation is switched off
-        return _step
-    if not _TYPED:
-        _TYPED.append(_step.compile(tuple(map(numba.typeof, arguments))))
-    return _TYPED[0]
 
 
 @kernel

@@ -6,6 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints
 from streamgp.fields import LARGEST_COUNT, Fields
+from streamgp.linalg.cholesky import NO_TIES
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
@@ -90,6 +91,7 @@ def _write_prior(prior: OutputPrior) -> dict[str, Any]:
         "window": prior.window,
         "projection": prior.projection,
         "linear_prior": prior.linear_prior,
+        "tied": prior.tied,
         "lag_prior": prior.lag_prior,
         "noise": float(prior.noise),
         "least_noise": float(prior.least_noise),
@@ -114,6 +116,7 @@ def _read_prior(fields: Fields, outputs: int, signals: int) -> OutputPrior:
     room = (LARGEST_BUDGET - len(linear)) // len(lag_prior)
     low, high = fields.floats("limits", (2,), -np.inf, np.inf).tolist()
     fields.check(low < high, "limits", "rise")
+    tied = fields.integers("tied", (None,), 0, len(linear) - 2) if fields.has("tied") else NO_TIES
     return OutputPrior(
         scaling=scaling,
         target=tap_array([(output, 0, fields.flag("differenced"))]),
@@ -122,6 +125,7 @@ def _read_prior(fields: Fields, outputs: int, signals: int) -> OutputPrior:
         projection=fields.floats("projection", (range(1, 2**20) if nonlinear else 0, len(window))),
         linear_prior=fields.floats("linear_prior", (len(linear),), _TINY),
         lag_prior=lag_prior,
+        tied=tied,
         noise=fields.number("noise", _TINY),
         threshold=fields.number("threshold", 0),
         capacity=fields.integer("capacity", nonlinear, room * nonlinear),

@@ -13,12 +13,17 @@ _AMPLITUDES = (1e-14, 1e5)
 
 
 class Prior(NamedTuple):
-    """Feature f has the variance amplitude[g] · exp(-decay[g] · position[f]), g = group[f]."""
+    """Feature f has the variance amplitude[g] · exp(-decay[g] · position[f]), g = group[f].
+
+    For a tied feature that is the variance of its weight less the next one's. Lags that are tied
+    make the smooth, decaying "TC" prior of regularised impulse-response estimation.
+    """
 
     group: Ints  # (D,)
     position: Ints  # (D,)
     amplitude: Floats  # (G,)
     decay: Floats  # (G,)
+    tied: Ints
 
     @property
     def variances(self) -> Floats:
@@ -47,14 +52,16 @@ def maximise(
     """
     for remaining in range(rounds, -1, -1):
         ridge = noise / prior.variances
-        factor = factorise(gram[1:, 1:], ridge)
+        factor = factorise(gram[1:, 1:], ridge, prior.tied)
         rotated = whiten(factor, gram[0, 1:])
         weights, misfit = solve(factor, rotated), max(gram[0, 0] - rotated @ rotated, 0.0)
         if remaining:
-            determined = np.clip(1.0 - ridge * inverse_diagonal(factor), 0.0, 1.0)
-            squares = misfit - ridge @ weights**2
+            determined = np.clip(1.0 - ridge * inverse_diagonal(factor, prior.tied), 0.0, 1.0)
+            steps = weights.copy()
+            steps[prior.tied] -= weights[prior.tied + 1]
+            squares = misfit - ridge @ steps**2
             noise = max(float(squares) / max(rows - determined.sum(), 1.0), floor)
-            prior = _update(prior, weights, determined)
+            prior = _update(prior, steps, determined)
     # J at the best common scale of noise and prior, which leaves the weights as they are.
     level = max(misfit / rows, floor)
     occam = np.log(factor.diagonal()).sum() - 0.5 * np.log(ridge).sum()

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats
+from streamgp.compiled import Flags, Floats, Ints
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.models.lag_gp.active import SMALLEST_THRESHOLD, ActiveSet
 from streamgp.models.lag_gp.posterior import Posterior
@@ -108,7 +108,7 @@ class Fitter:
         gram = np.zeros((len(matrix.channel),) * 2)
         matrix.add_gram(used, gram)
 
-        names, prior = _prior(structure, active.size)
+        names, prior = _prior(structure, active.size, structure.ties(data.outputs))
         power = max(gram[0, 0] / rows, 1e-12)
         floor = max(_NOISE_FLOOR * power, self.noise_floor)
         rounds = rounds if rows >= _FEWEST_ROWS_TO_TUNE else 0
@@ -131,6 +131,7 @@ class Fitter:
             lag_prior=variances[count : count + structure.depth]
             if structure.window
             else np.ones(1),
+            tied=prior.tied,
             noise=found.noise,
             least_noise=floor,
             threshold=threshold,
@@ -175,7 +176,7 @@ def _first_prior(structure: ModelStructure) -> tuple[float, float]:
     return 30.0 * structure.noise or 1.0, 0.1
 
 
-def _prior(structure: ModelStructure, windows: int) -> tuple[list[str], Prior]:
+def _prior(structure: ModelStructure, windows: int, tied: Ints) -> tuple[list[str], Prior]:
     firsts: dict[str, tuple[int, int]] = {}
     places: list[tuple[int, int]] = []
     for tap in structure.linear:
@@ -187,4 +188,5 @@ def _prior(structure: ModelStructure, windows: int) -> tuple[list[str], Prior]:
         places += [(len(names), h) for h in range(structure.depth)] * windows
         names.append(NONLINEAR)
         values.append(structure.priors.get(NONLINEAR, _first_prior(structure)))
-    return names, Prior(*np.array(places).T, *np.array(values).T)
+    (group, position), (amplitude, decay) = np.array(places).T, np.array(values).T
+    return names, Prior(group, position, amplitude, decay, tied)

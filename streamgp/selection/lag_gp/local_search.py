@@ -156,4 +156,4 @@ def _size(structure: ModelStructure) -> int:
 
 def _identity(structure: ModelStructure) -> tuple[object, ...]:
     arrays = structure.length_scales.tobytes(), structure.directions.tobytes()
-    return structure.linear, structure.window, structure.depth, *arrays
+    return structure.linear, structure.window, structure.depth, structure.smooth, *arrays

@@ -19,6 +19,7 @@ FIRST_LENGTH_SCALE = 2.0
 _MOST_DIRECTIONS = 5
 _LENGTH_SCALES = (0.15, 12.0)
 _MOST_WINDOW_TAPS = 96
+_SMOOTHABLE = 6  # input lags in a row
 _MOST_LAGS = 64  # a signal with this many lags gets no more
 _ENOUGH_LAGS = 28  # nor with this many, when all of a nonlinear model grows at once
 _ALWAYS_AFFORDABLE, _DEEPEST = 11, 32  # values of H
@@ -104,6 +105,11 @@ def longer_linear(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     yield structure.with_linear(
         _grown(space, structure.linear, outputs, True) | space.leading(outputs, 2)
     )
+
+
+def other_smoothness(context: Context, fit: Fit) -> Iterator[ModelStructure]:
+    if len(replace(fit.structure, smooth=True).ties(context.space.outputs)) >= _SMOOTHABLE:
+        yield replace(fit.structure, smooth=not fit.structure.smooth)
 
 
 def other_depth(context: Context, fit: Fit) -> Iterator[ModelStructure]:
@@ -244,6 +250,7 @@ LINEAR_MOVES = (
     Move(longer_memory, 0.5),
     Move(tracked_lags, 0.4, 2),
     Move(longer_linear, 0.2),
+    Move(other_smoothness, 0.2, 3),
     Move(fewer_lags, 0.1),
 )
 LENGTH_SCALE_MOVES = (Move(other_length_scales, 0.3, 2),)
@@ -260,4 +267,5 @@ MOVES = (
     Move(longer_linear, 0.05),
     Move(shorter_window, 0.06, 1, 2),
     Move(fewer_lags, 0.07),
+    Move(other_smoothness, 0.04, 3),
 )

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.lag_gp import work
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
 from streamgp.selection.lag_gp.refinement import REGULARISATIONS, Refinement
-from streamgp.selection.lag_gp.runs import FreeRun, autocorrelation_time
+from streamgp.selection.lag_gp.runs import FreeRun
 
 _FREE_RUN_WEIGHT = 0.3
 _REFINED_WEIGHT = 0.9

@@ -62,7 +62,7 @@ def long_linear(context: Context) -> list[LocalSearch]:
     room = min(fitter.budget - 1, context.rows // 5) - len(outputs)
     count = min(room // max(len(space.inputs), 1), 64)
     structure = space.linear(outputs | space.leading(space.inputs, count))
-    fit = fitter.fit(structure, rounds=2) if count >= 16 else None
+    fit = fitter.fit(replace(structure, smooth=True), rounds=3) if count >= 16 else None
     return [] if fit is None else [LocalSearch.start(context, fit, 0.0)]
 
 

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from streamgp.compiled import Floats
-from streamgp.signals.taps import Tap
+from streamgp.compiled import Floats, Ints
+from streamgp.signals.taps import Tap, tap_array
 
 NONLINEAR = "nonlinear"  # the prior group of the f_h; a linear group is named by `group_of`
 
@@ -33,6 +33,13 @@ class ModelStructure:
     depth: int = 1  # H
     priors: dict[str, tuple[float, float]] = field(default_factory=dict)
     noise: float = 0.0  # zero until it has been estimated
+    smooth: bool = False  # whether the prior ties each lag of an input to the next
+
+    def ties(self, outputs: int) -> Ints:
+        """The places of the linear taps that are tied to the next."""
+        taps = tap_array(self.linear)
+        follows = (np.diff(taps, axis=0) == (0, 1, 0)).all(axis=1)
+        return np.flatnonzero(follows & (taps[1:, 0] >= outputs) & self.smooth)
 
     @cached_property
     def signals(self) -> set[int]:

@@ -1,0 +1,100 @@
+"""What a simulation leaves unexplained: an autoregression plus white noise.
+
+    e(t) = d(t) + noise,    d(t + 1) = pole · d(t) + shock
+
+A Kalman filter turns e into independent innovations, through any pattern of gaps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, logit
+
+from streamgp.compiled import Flags, Floats, kernel
+
+_STEPS = (1.5, 0.5)  # of the search, in logits
+_FASTEST, _WHITEST = 0.05, 0.99
+
+
+class Disturbance(NamedTuple):
+    """The shape of e, for unit variance. By default it is white."""
+
+    pole: float = 0.0
+    white: float = 1.0  # the noise's share of the variance
+
+    @property
+    def shock(self) -> float:
+        return (1.0 - self.white) * (1.0 - self.pole**2)
+
+    def gains(self, measured: Flags, starts: Flags) -> Floats:
+        """(n, 3) for `whiten`: the pole (0 at a start), the Kalman gain, 1 / std (0 in a gap)."""
+        return _gains(self.pole, self.white, measured, starts)
+
+    def cost(self, errors: Floats, measured: Flags, starts: Flags) -> float:
+        """Twice the negative log likelihood at the best variance, up to a constant."""
+        return _cost(errors, self.gains(measured, starts))
+
+    def fitted(
+        self, errors: Floats, measured: Flags, starts: Flags, limit: "Disturbance"
+    ) -> "Disturbance":
+        """The likeliest shape near this one, no slower and no less white than the limit."""
+        low, high = logit([[_FASTEST, limit.white], [limit.pole, _WHITEST]])
+
+        def cost(point: Floats) -> float:
+            return Disturbance(*expit(point).tolist()).cost(errors, measured, starts)
+
+        point = np.clip(logit(self), low, high)
+        best = cost(point)
+        for move in (step * sign * axis for step in _STEPS for axis in _AXES for sign in (1, -1)):
+            while (trial := np.clip(point + move, low, high)).tolist() != point.tolist():
+                if (tried := cost(trial)) >= best:
+                    break
+                point, best = trial, tried
+        return Disturbance(*expit(point).tolist())
+
+
+_AXES = np.eye(2)[::-1]
+
+
+@kernel
+def _gains(pole: float, white: float, measured: Flags, starts: Flags) -> Floats:
+    out = np.zeros((measured.size, 3))
+    variance, last, gain, scale = 1.0 - white, -1.0, 0.0, 0.0
+    for t in range(measured.size):
+        if starts[t]:
+            variance = 1.0 - white
+        else:
+            out[t, 0] = pole
+        if measured[t]:
+            if abs(variance - last) > 1e-9 * variance:  # it soon settles, which saves the division
+                gain, last = variance / (variance + white), variance
+                scale = 1.0 / np.sqrt(variance + white)
+            out[t, 1], out[t, 2] = gain, scale
+            variance *= 1.0 - gain
+        variance = pole**2 * variance + (1.0 - white) * (1.0 - pole**2)
+    return out
+
+
+@kernel
+def whiten(rows: Floats, gains: Floats) -> None:
+    """Replace each column of the finite rows (n, k) by its innovations. Gaps become zero."""
+    level = np.zeros(rows.shape[1])
+    for t in range(rows.shape[0]):
+        pole, gain, scale = gains[t, 0], gains[t, 1], gains[t, 2]
+        for k in range(rows.shape[1]):
+            innovation = rows[t, k] - pole * level[k]
+            level[k] = pole * level[k] + gain * innovation
+            rows[t, k] = innovation * scale
+
+
+@kernel
+def _cost(errors: Floats, gains: Floats) -> float:
+    innovations = errors.copy()
+    whiten(innovations.reshape(-1, 1), gains)
+    squares, logs, count, last, log = 1e-300, 0.0, 0, 0.0, 0.0
+    for t in range(errors.size):
+        if gains[t, 2] > 0.0:
+            if gains[t, 2] != last:
+                last, log = gains[t, 2], np.log(gains[t, 2])
+            squares, logs, count = squares + innovations[t] ** 2, logs + log, count + 1
+    return count * np.log(squares / max(count, 1)) - 2.0 * logs

@@ -1,0 +1,1 @@
+"""State-space models of one output, fitted to the simulation error."""

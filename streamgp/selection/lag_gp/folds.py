@@ -1,0 +1,109 @@
+"""A lag GP's weights, learned without each fold and from all the data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.models.lag_gp.learner import OutputLearner
+from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.model import LagGP
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.selection.data import EstimationData
+from streamgp.selection.lag_gp.fitting import Fit
+from streamgp.selection.lag_gp.rating import Rating
+from streamgp.selection.lag_gp.refinement import Refinement
+from streamgp.selection.validation import Candidate, held_out_errors
+
+_STABLE = 1.0 - 1e-6  # the largest pole; rounding moves an integrator's by less
+
+
+class Folds:
+    """A fit's structure on all the data, refined on the free run as far as its rating says."""
+
+    def __init__(self, fit: Fit, rating: Rating, data: EstimationData) -> None:
+        self.data, self._regularisations = data, rating.regularisations
+        self.optimism = optimism(fit, rating)
+        self._parts = _learn_parts(fit, data)
+        gram = np.sum([part.gram for part in self._parts], axis=0)
+        self._whole = replace(self._parts[0], gram=gram, rows=sum(p.rows for p in self._parts))
+
+    @cached_property
+    def held_out(self) -> list[Posterior]:
+        """For each fold, what the other folds teach."""
+        posteriors, whole = [], self._whole
+        for part, fold in zip(self._parts, self.data.folds, strict=True):
+            rest = replace(whole, gram=whole.gram - part.gram, rows=whole.rows - part.rows)
+            posteriors.append(self._refined(rest, fold))
+        return posteriors
+
+    @cached_property
+    def learner(self) -> OutputLearner:
+        """One that holds all the data."""
+        learner = self._whole.copy()
+        if self._regularisations:
+            learner.move(self._refined(learner, (0, 0)).weights)
+        return learner
+
+    def _refined(self, learner: OutputLearner, without: tuple[int, int]) -> Posterior:
+        if not self._regularisations:
+            return learner.posterior()
+        refinement = Refinement(self.data.without(*without), learner.posterior())
+        for regularisation in self._regularisations:
+            refinement.loosen(regularisation)
+        return refinement.posterior
+
+
+def candidates(joint: Sequence[Folds], data: EstimationData) -> list[Candidate]:
+    """One for each of some outputs that are simulated together."""
+    runs = [
+        held_out_errors(LagGP([each.held_out[k] for each in joint]), data, fold)
+        for k, fold in enumerate(data.folds)
+    ]
+    learner = MultiOutputLearner.of([each.learner for each in joint])
+    bounded = is_bounded([each.mean for each in learner.reference.posteriors])
+    makers = [lambda: learner] * len(runs)
+    pairs = zip(np.fmax.reduce(runs).T, joint, strict=True)
+    return [Candidate(errors.copy(), makers, bounded, each.optimism) for errors, each in pairs]
+
+
+def optimism(fit: Fit, rating: Rating) -> float:
+    """The directions were tuned on every fold, which flatters them the more as errors correlate."""
+    tuned = np.count_nonzero(fit.structure.directions)
+    return float(tuned * (1 + 0.1 * rating.autocorrelation_time) / fit.rows)
+
+
+def is_bounded(means: Sequence[MeanFunction]) -> bool:
+    """Whether the linear feedback is stable. The nonlinearity is bounded, so then the run is."""
+    columns = [mean.output for mean in means]
+    reads = np.concatenate([mean.reads for mean in means])
+    orders = np.array([reads[reads[:, 0] == column, 1].max(initial=1) for column in columns])
+    heads = dict(zip(columns, np.cumsum(orders) - orders, strict=True))
+    companion: Floats = np.eye(orders.sum(), k=-1)
+    for mean in means:
+        row = companion[heads[mean.output]]
+        row[:] = 0.0
+        for (signal, lag), weight in zip(mean.reads.tolist(), mean.linear, strict=True):
+            if signal in heads:
+                row[heads[signal] + lag - 1] = weight
+    return bool(np.abs(np.linalg.eigvals(companion)).max() < _STABLE)
+
+
+def _learn_parts(fit: Fit, data: EstimationData) -> list[OutputLearner]:
+    """A learner for each fold. All hold the same windows: the fit's and the novel ones."""
+    prior, record = fit.output_prior, data.record
+    active = fit.active.copy(prior.capacity)
+    phi = active.extend(prior.points(record), prior.threshold, 0, prior.capacity)[0]
+    added = slice(fit.active.size, active.size)
+    active.origins[added] = data.times[active.origins[added]]
+    matrix, used = prior.design(record, phi), prior.learnable(record) & data.real
+    parts = []
+    for first, stop in data.folds:
+        part, rows = OutputLearner.start(prior, active), np.zeros_like(used)
+        rows[first:stop] = used[first:stop]
+        part.absorb(matrix, rows)
+        parts.append(part)
+    return parts

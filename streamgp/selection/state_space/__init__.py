@@ -1,0 +1,1 @@
+"""Fit state-space models to the simulation error."""

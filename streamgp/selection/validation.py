@@ -1,0 +1,51 @@
+"""The one validation score: the error of long free runs on folds that a model was not fitted to."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streamgp.compiled import Floats
+from streamgp.models.interface import Learner, Model
+from streamgp.selection.data import EstimationData
+
+Fold = tuple[int, int]  # rows start : stop
+FAR_OFF = 30.0  # standard deviations: what a diverged run counts as
+
+
+class Candidate(NamedTuple):
+    """A way to model one output."""
+
+    errors: Floats  # (n,): held out and standardised; NaN where there is no score
+    learners: Sequence[Callable[[], Learner]]  # for each fold, what makes a member of all the data
+    bounded: bool  # whether bounded inputs give a bounded run, whatever they are
+    optimism: float = 0.0  # the log of the factor by which the errors flatter it
+
+    @property
+    def error(self) -> float:
+        scored = self.errors[~np.isnan(self.errors)]
+        return float(np.sqrt(scored @ scored / max(len(scored), 1)) * np.exp(self.optimism))
+
+
+def run_errors(model: Model, data: EstimationData, free: bool = True) -> Floats:
+    """(n, k): measured less simulated, or less predicted one step ahead, standardised.
+
+    Each segment starts from the outputs in its first `reach` rows. NaN where there is no score.
+    """
+    record, scored = data.free_run_task(model.outputs)
+    if not free:
+        record, scored = data.record, data.scored[:, None]
+    means = np.full((len(data), len(model.outputs)), np.nan)
+    for rows in data.spans:
+        means[rows] = model.run(model.start(record[rows]), record[rows])[0]
+    measured, gains = data.record[:, model.outputs], data.scaling[1, model.outputs]
+    errors = np.maximum(np.fmin(measured - means, FAR_OFF / gains), -FAR_OFF / gains) * gains
+    return np.where(scored & ~np.isnan(measured), errors, np.nan)
+
+
+def held_out_errors(model: Model, data: EstimationData, fold: Fold) -> Floats:
+    """`run_errors` (n, k) within one fold, from the outputs just before it."""
+    start, stop = fold
+    errors, first = np.full((len(data), len(model.outputs)), np.nan), max(start - data.reach, 0)
+    errors[first:stop] = run_errors(model, data.around(fold))
+    return errors
