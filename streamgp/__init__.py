@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from streamgp.exact import ExactGP
     from streamgp.identifier import Identifier, load
     from streamgp.options import Isotropic
+    from streamgp.signals.resampling import resample
 
 __version__ = "0.1.0"
-__all__ = ["DivergenceError", "ExactGP", "Identifier", "Isotropic", "load"]
+__all__ = ["DivergenceError", "ExactGP", "Identifier", "Isotropic", "load", "resample"]
 
 # Names load on first use, so that `streamgp --help` does not wait for Numba and SciPy.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "Identifier": "identifier",
     "Isotropic": "options",
     "load": "identifier",
+    "resample": "signals.resampling",
 }
 _SUBPACKAGES = ("control", "dependence", "distributed", "export", "report", "river")
 

@@ -2,21 +2,25 @@
 
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from streamgp import control, storage
-from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.compiled import Floats, Ints, single_threaded_blas
 from streamgp.errors import DivergenceError
 from streamgp.models.interface import Model, State, check_bounded
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit
 from streamgp.options import Isotropic, Options
 from streamgp.signals.checks import check_count
-from streamgp.signals.columns import Columns, checked_names, is_labelled, one_sample
+from streamgp.signals.columns import Columns, FreeRun, checked_names, is_labelled, one_sample
+from streamgp.signals.frames import Stamps
+from streamgp.signals.order import record_key
+from streamgp.signals.placing import Placed, common_sample_time, place
+from streamgp.signals.units import checked_units
 from streamgp.summary import Member, describe, lags_read, members_of
 
 LONGEST_HORIZON = 10_000
@@ -27,9 +31,10 @@ class Identifier:
     """Learn a nonlinear dynamic system from its inputs u and outputs y, in one pass.
 
     Signals are arrays (n,) or (n, k), lists or data frames; NaN is a gap. No option is needed.
+    A frame's index or column of times is its clock: rows that are absent are gaps too.
 
     budget        the most features of one output's model; time a sample grows with its square
-    sample_time   seconds between samples, for plots and linearised systems
+    sample_time   seconds between samples; by default from the times of a frame
     input_lags    the longest input lag that may be used
     output_lags   the longest output lag that may be used; 0 gives a model on inputs alone
     dead_time     samples before any input can act
@@ -42,6 +47,7 @@ class Identifier:
     kernel        an `Isotropic`, to run that kernel instead of searching for a structure
     seed          decides which segments of a long record are kept for refits
     input_names, output_names   by default a data frame's columns, or u0, u1, ... and y0, ...
+    units         by signal name, for summaries and plots, and to check later files against
     """
 
     def __init__(
@@ -62,6 +68,7 @@ class Identifier:
         seed: int = 0,
         input_names: Iterable[str] | None = None,
         output_names: Iterable[str] | None = None,
+        units: Mapping[str, str] | None = None,
     ) -> None:
         given = locals()
         self.options = Options(**{each.name: given[each.name] for each in fields(Options)})
@@ -69,6 +76,9 @@ class Identifier:
             checked_names(input_names, "input_names"),
             checked_names(output_names, "output_names"),
         )
+        self._has_found_sample_time = False  # as opposed to one that was stated
+        self.units = checked_units(units)
+        self._latest: tuple[int, Stamps] | None = None  # the last times, at so many samples
         self._columns: Columns | None = None
         self._stream: Stream | None = None
         self._flat = True  # whether y has been one-dimensional
@@ -79,10 +89,15 @@ class Identifier:
     def learn(self, u: Any, y: Any) -> None:
         """Learn the next chunk of the record. u is None for a system with no input."""
         columns = self._columns or Columns.of(u, y, *self._stated_names)
-        record, flat = columns.record(u, y)
-        if len(record):
+        rows, stamps, flat = columns.stamped(u, y)
+        placed = self.placed_next(rows, stamps)
+        if len(placed.record):
             with single_threaded_blas():
-                (self._stream or self.begin(columns, flat)).extend(record)
+                stream = self._stream or self.begin(columns, flat)
+                if not placed.follows:
+                    stream.new_record()
+                stream.extend(placed.record)
+            self.keep_time(placed)
 
     def learn_one(self, u: Any, y: Any) -> None:
         """Learn one sample. Each of u and y is a number, a sequence, a dict by name, or None."""
@@ -93,6 +108,7 @@ class Identifier:
 
     def new_record(self) -> None:
         """The next chunk does not follow the last. What was learned stays."""
+        self._latest = None
         if self._stream is not None:
             self._stream.new_record()
 
@@ -110,25 +126,18 @@ class Identifier:
         if not pairs or any(len(pair) != 2 for pair in pairs):
             raise ValueError("records must be a list of one or more pairs (u, y)")
         columns = Columns.of(pairs[0][0], pairs[0][1], *self._stated_names)
-        tables, flats = zip(*(columns.record(*pair) for pair in pairs), strict=True)
+        stated = None if self._has_found_sample_time else self.options.sample_time
+        found, flats = zip(*(columns.placed(u, y, stated) for u, y in pairs), strict=True)
+        sample_time = stated or common_sample_time([each.sample_time for each in found])
+        placed = sorted(found, key=lambda each: record_key([each.record]))
+        tables = [each.record for each in placed]
         counts = np.sum([np.count_nonzero(~np.isnan(table), axis=0) for table in tables], axis=0)
         for name, count in zip(columns.outputs, counts, strict=False):
             if count < 2:
                 raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
-        stream, flat = (
-            Stream.start(
-                replace(self.options, background=False), len(columns.outputs), len(columns.names)
-            ),
-            all(flats),
-        )
-        stream.supervisor.schedule.batch = True
-        with single_threaded_blas():
-            for table in sorted(tables, key=lambda each: (len(each), each[:1024].tobytes())):
-                stream.new_record()
-                stream.extend(table)
-            stream.refit()
-        stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
-        self._columns, self._stream, self._flat = columns, stream, flat
+        self.fit_blocks(columns, all(flats), ([table] for table in tables))
+        self._set_sample_time(sample_time)
+        self.keep_time(placed[-1])
         return self
 
     def freeze(self, frozen: bool = True) -> None:
@@ -174,24 +183,25 @@ class Identifier:
         self, u_future: Any = None, *, steps: int | None = None, return_std: bool = False
     ) -> Any:
         """Run free from the live state, for as many samples as u_future has."""
-        future = self.columns.free_run(u_future, steps)
+        run = self._free_run(u_future, None, steps)
         with single_threaded_blas():
-            return _shaped(*_predict(*self.stream.snapshot(), future, 1, return_std), self._flat)
+            results = _predict(*self.stream.snapshot(), run.record, 1, return_std)
+        return _shaped(*results, run.rows, self._flat)
 
     def predict(self, u: Any, y: Any, horizon: int = 1, return_std: bool = False) -> Any:
         """Predict each sample of another record from its outputs up to `horizon` samples back."""
         check_count(horizon, "horizon", 1, LONGEST_HORIZON)
-        record, flat = self.columns.record(u, y)
+        placed, flat = self.placed(u, y)
         with single_threaded_blas():
-            model = self.predictor()
+            model, record = self.predictor(), placed.record
             results = _predict(model, model.start(record), record, int(horizon), return_std)
-        return _shaped(*results, flat)
+        return _shaped(*results, placed.rows, flat)
 
     def simulate(
         self, u: Any, y_init: Any = None, *, steps: int | None = None, return_std: bool = False
     ) -> Any:
         """Run free along u. The result is as long as u and starts with y_init."""
-        record, flat = self._free_run(u, y_init, steps)
+        record, rows, _, flat = self._free_run(u, y_init, steps)
         with single_threaded_blas():
             model = self.predictor()
             mean, std = _predict(model, model.start(record), record, 1, return_std)
@@ -199,7 +209,7 @@ class Identifier:
         np.copyto(mean, given, where=~np.isnan(given))
         if std is not None:
             np.copyto(std, model.noise_std, where=~np.isnan(given))
-        return _shaped(mean, std, flat)
+        return _shaped(mean, std, rows, bool(flat))
 
     def sample_paths(
         self,
@@ -214,7 +224,7 @@ class Identifier:
 
         They start from y_init like `simulate`, or without it from the live state like `forecast`.
         """
-        record, flat = self._free_run(u, y_init, steps)
+        record, rows, _, flat = self._free_run(u, y_init, steps)
         check_count(count, "count", 1, MOST_PATH_SAMPLES // max(len(record), 100))
         with single_threaded_blas():
             model, state = self.stream.snapshot()
@@ -224,7 +234,7 @@ class Identifier:
             paths = model.paths(state, record, count, np.random.default_rng(seed))
         for path in paths:
             check_bounded(path)
-        return paths[:, :, 0] if flat else paths
+        return paths[:, rows, 0] if flat else paths[:, rows]
 
     def predictor(self) -> Model:
         """The model as it stands; later learning does not change it."""
@@ -235,7 +245,9 @@ class Identifier:
     def jacobians(self, u: Any, y: Any) -> control.Jacobians:
         """Derivatives of `predict(u, y)` by each lag of each signal, in the signals' own units."""
         with single_threaded_blas():
-            return control.jacobians(self.predictor(), self.columns.record(u, y)[0])
+            placed = self.placed(u, y)[0]
+            found = control.jacobians(self.predictor(), placed.record)
+        return control.Jacobians(*(part[placed.rows] for part in found))
 
     def linearize(self, u: Any = None, y: Any = None) -> Any:
         """A discrete `scipy.signal.StateSpace` for small deviations from constant u and y.
@@ -249,10 +261,9 @@ class Identifier:
         """A simulation to advance sample by sample, after u_init and y_init or the live state."""
         model, state = self.stream.snapshot()
         if u_init is not None or y_init is not None:
-            columns = self.columns
             alone = y_init is None
-            record = columns.free_run(u_init, None) if alone else columns.record(u_init, y_init)[0]
-            means, state = model.run(model.start(record), record)
+            run = self._free_run(u_init, None, None) if alone else self.placed(u_init, y_init)[0]
+            means, state = model.run(model.start(run.record), run.record)
             check_bounded(means)
         return control.Stepper(model.runner(state), self.columns)
 
@@ -324,10 +335,11 @@ class Identifier:
         if self._stream is None:
             return "No samples learned yet."
         counts = f"{self.n_skipped:,} skipped at gaps or outliers, {len(self.history)} refits"
-        lines = [f"{self.n_samples:,} samples, {counts}"]
+        apart = f" {period:g} s apart" if (period := self.options.sample_time) else ""
+        lines = [f"{self.n_samples:,} samples{apart}, {counts}"]
         model = self.predictor()
         for output in model.outputs:
-            lines += describe(model, self.columns, output)
+            lines += describe(model, self.columns, self.units, output)
         return "\n".join(lines + [f"Note on {notice}" for notice in self.notices])
 
     def __repr__(self) -> str:
@@ -353,6 +365,36 @@ class Identifier:
         self._columns, self._flat = columns, flat
         return self.stream
 
+    def fit_blocks(self, columns: Columns, flat: bool, records: Iterable[Iterable[Floats]]) -> None:
+        """`fit` on records that come in blocks (n, S), outputs first, in the order given."""
+        options = replace(self.options, background=False)
+        stream = Stream.start(options, len(columns.outputs), len(columns.names))
+        stream.supervisor.schedule.batch = True
+        with single_threaded_blas():
+            for record in records:
+                stream.new_record()
+                for block in record:
+                    stream.extend(block)
+            stream.refit()
+        stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
+        self._columns, self._stream, self._flat, self._latest = columns, stream, flat, None
+
+    def placed(self, u: Any, y: Any) -> tuple[Placed, bool]:
+        """Another record on the model's time grid, and whether y was one-dimensional."""
+        return self.columns.placed(u, y, self.options.sample_time)
+
+    def placed_next(self, rows: Floats, stamps: Stamps | None) -> Placed:
+        """The next chunk on the time grid, with gaps for the time since the last."""
+        count, latest = self._latest or (0, None)
+        after = latest if count == self.n_samples else None  # samples with no time came between
+        return place(rows, stamps, self.options.sample_time, is_chunk=True, after=after)
+
+    def keep_time(self, learned: Placed) -> None:
+        """Note the times of the chunk that was learned last."""
+        if learned.latest is not None:
+            self._latest = self.n_samples, learned.latest
+            self._set_sample_time(self.options.sample_time or learned.sample_time)
+
     def adopt(self, stream: Stream) -> None:
         """Go on with another stream of the same signals."""
         stream.supervisor.freeze(self._frozen)
@@ -363,29 +405,26 @@ class Identifier:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, atomically. `streamgp.load` resumes from it."""
         settings = self.options, self._stated_names, self._frozen
-        storage.write(path, storage.Saved(*settings, self._columns, self._flat, self._stream))
+        learned = self._columns, self._flat, self._stream
+        storage.write(path, storage.Saved(*settings, *learned, self.units, self._latest))
+
+    def _set_sample_time(self, sample_time: float | None) -> None:
+        if sample_time != self.options.sample_time:
+            self.options = replace(self.options, sample_time=sample_time)
+            self.stream.supervisor.options, self._has_found_sample_time = self.options, True
 
     def _columns_of_sample(self, u: Any, y: Any) -> Columns:
         rows, names = [], []
         for given, stated, role in zip((u, y), self._stated_names, "uy", strict=True):
-            keys = checked_names(given.keys(), f"{role}'s keys") if is_labelled(given) else None
+            keys = tuple(map(str, given.keys())) if is_labelled(given, stated) else None
             names.append(stated or keys)
             count = np.size(given) if given is not None or role == "y" else 0
             rows.append(np.zeros((1, count if names[-1] is None else len(names[-1]))))
         return Columns.of(rows[0], rows[1], names[0], names[1])
 
-    def _free_run(self, u: Any, y_init: Any, steps: int | None) -> tuple[Floats, bool]:
-        columns = self.columns
-        record = columns.free_run(u, steps)
-        if y_init is None:
-            return record, self._flat
-        initial, flat = columns.output_values(y_init, "y_init")
-        if len(initial) > len(record):
-            raise ValueError(
-                f"y_init has {len(initial)} samples, but the whole run has only {len(record)}"
-            )
-        record[: len(initial), : initial.shape[1]] = initial
-        return record, flat and initial.shape[1] == 1
+    def _free_run(self, u: Any, y_init: Any, steps: int | None) -> FreeRun:
+        run = self.columns.free_run(u, y_init, steps, self.options.sample_time)
+        return run._replace(flat=self._flat) if run.flat is None else run
 
 
 _UNTRAINED = "the model has not seen any data: call learn or fit first"
@@ -400,6 +439,7 @@ def load(path: str | os.PathLike[str]) -> Identifier:
         saved.frozen,
     )
     model._columns, model._flat, model._stream = saved.columns, saved.flat, saved.stream
+    model.units, model._latest = dict(saved.units), saved.latest
     return model
 
 
@@ -415,6 +455,6 @@ def _predict(
     return mean, np.sqrt(variance) if with_std else None
 
 
-def _shaped(mean: Floats, std: Floats | None, flat: bool) -> Any:
-    part = np.s_[:, 0] if flat else np.s_[:]
+def _shaped(mean: Floats, std: Floats | None, rows: Ints | slice, flat: bool) -> Any:
+    part = np.s_[rows, 0] if flat else np.s_[rows, :]
     return mean[part] if std is None else (mean[part], std[part])

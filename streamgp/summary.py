@@ -1,5 +1,6 @@
 """A model in words."""
 
+from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Model
 from streamgp.signals.columns import Columns
+from streamgp.signals.units import with_unit
 
 
 class Member(NamedTuple):
@@ -39,12 +41,13 @@ def lags_read(model: Model, columns: Columns, output: int) -> dict[str, list[int
     return {name: used for name, used in lags.items() if used}
 
 
-def describe(model: Model, columns: Columns, output: int) -> list[str]:
+def describe(model: Model, columns: Columns, units: Mapping[str, str], output: int) -> list[str]:
     """The lines of a summary that concern one output."""
     kind, *details = model.describe(output)
     for signal, used in lags_read(model, columns, output).items():
-        details.append(f"reads {signal} at lags {ranges(used)}")
-    return [f"{columns.outputs[output]}: {kind}", *(f"  {line}" for line in details)]
+        details.append(f"reads {with_unit(signal, units.get(signal))} at lags {ranges(used)}")
+    name = columns.outputs[output]
+    return [f"{with_unit(name, units.get(name))}: {kind}", *(f"  {line}" for line in details)]
 
 
 def ranges(lags: list[int]) -> str:

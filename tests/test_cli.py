@@ -102,10 +102,8 @@ def test_several_files_are_several_records_and_options_arrive(folder, tmp_path, 
         capsys, "fit", *files, "-u", 1, "-y", 2, "--rows", ":250", *options, "-o", tmp_path / "m"
     )
     twin = streamgp.Identifier(budget=40, dead_time=1, integrator=False, sample_time=2)
-    for u, y in (plant(800, 0), plant(300, 1)):
-        twin.new_record()
-        twin.learn(u[:250], y[:250])
-    twin.refit()
+    (u, y), other = plant(300, 1), plant(800, 0)
+    twin.fit_records([(u[:250], y[:250]), (other[0][:250], other[1][:250])])
     model = streamgp.load(tmp_path / "m")
     assert model.options == twin.options
     assert_allclose(model.predict(u, y), twin.predict(u, y), atol=1e-8)
@@ -162,7 +160,9 @@ def test_errors_name_the_cause_and_change_nothing(folder, monkeypatch, capsys, c
 
 
 def test_help_does_not_wait_for_numba_or_scipy():
-    program = "import sys, streamgp.cli.fit; assert not {'numba', 'scipy'} & set(sys.modules)"
+    program = (
+        "import sys, streamgp.cli.fit; assert not {'numba', 'scipy', 'pandas'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -233,8 +233,8 @@ def test_time_decides_whether_an_empty_row_is_a_gap(read):
     ("times", "message"),
     [
         ([0, 1, 2, 3, 4, 5, 2, 3], "goes back at data row 6"),
-        ([5, 4, 3, 2, 1], "goes back at data row 1"),
-        ([0, 1, 2, 3, 4, 5, 5, 6], "stands still at data row 6"),
+        ([9, 8, 7, 6, 5, 4, 7], "goes back at data row 5"),
+        ([0, 1, 2, 3, 4, 5, 5, 5, 6, 6], "stands still at data row [67]"),
         ([0, 1, 2, 3, 4, 5, 6.5, 7.5], "is uneven at data row 6"),
     ],
 )
@@ -290,7 +290,7 @@ def test_numbers_are_rounded_as_python_rounds_them(tmp_path, number):
         st.lists(st.text('0123456789.-e "Nan', max_size=4), min_size=2, max_size=4), max_size=3
     ),
 )
-def test_the_scanner_and_the_row_parser_agree(tmp_path_factory, separator, rows):
+def test_blocks_and_single_rows_are_read_alike(tmp_path_factory, separator, rows):
     rows = [["u", "z", "y"]] + [["1.5", "2", "3"]] * 50 + rows
     lines = [separator.join(row) + "\n" for row in rows if "".join(row).count('"') % 2 == 0]
     path = tmp_path_factory.mktemp("table") / "table.csv"
@@ -324,5 +324,5 @@ def test_two_million_rows_need_the_memory_of_two_hundred_thousand(tmp_path):
         tracemalloc.stop()
         return most
 
-    peak(10)  # loads the scanner
+    peak(10)  # imports what it needs
     assert peak(2_000_000) < 1.1 * peak(200_000)

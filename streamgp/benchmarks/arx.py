@@ -69,20 +69,15 @@ class ARX:
 
     def simulate(self, u: Any, y_init: Any = None, *, steps: int | None = None) -> Floats:
         """Run free along u. The result is as long as u and starts with y_init."""
-        record, flat = self._columns.free_run(u, steps), self._flat
-        if y_init is not None:
-            initial, flat = self._columns.output_values(y_init, "y_init")
-            if len(initial) > len(record):
-                raise ValueError(f"y_init is longer than the whole run of {len(record)} samples")
-            record[: len(initial), : initial.shape[1]] = initial
+        record, rows, _, flat = self._columns.free_run(u, y_init, steps)
         given = record[:, : len(self.weights)]
-        outputs = np.where(np.isnan(given), self._predictions(record), given)
-        return outputs[:, 0] if flat else outputs
+        outputs = np.where(np.isnan(given), self._predictions(record), given)[rows]
+        return outputs[:, 0] if (self._flat if flat is None else flat) else outputs
 
     def predict(self, u: Any, y: Any) -> Floats:
         """Predict each sample of y one step ahead."""
-        record, flat = self._columns.record(u, y)
-        outputs = self._predictions(record)
+        placed, flat = self._columns.placed(u, y)
+        outputs = self._predictions(placed.record)[placed.rows]
         return outputs[:, 0] if flat else outputs
 
     def _predictions(self, record: Floats) -> Floats:

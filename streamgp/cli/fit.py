@@ -3,16 +3,22 @@
 import argparse
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from tempfile import TemporaryFile
+from typing import IO
 
 import numpy as np
 
 import streamgp
 from streamgp.cli.options import add_model_arguments, add_record_arguments, stated_model_options
 from streamgp.cli.output import check_writable, progress_bar
-from streamgp.cli.reading import check_sample_time, open_records
+from streamgp.cli.reading import check_sample_time, open_records, print_notes, shared_units
 from streamgp.records.files import RecordReader
+from streamgp.signals.grid import Block
+from streamgp.signals.order import record_key
+from streamgp.signals.placing import common_sample_time
+from streamgp.signals.spool import put_aside, take_back
 
 _STEP = 8192  # samples between updates of the progress bar
 
@@ -26,10 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     check_writable(arguments.model, arguments.files)
     _check_replaceable(arguments.model)
+    if arguments.resample and arguments.sample_time:
+        raise ValueError("--resample sets the sample time, so --sample-time cannot")
+    streamgp.Identifier(**stated_model_options(arguments))  # before any file is read
     readers = open_records(arguments)
     if not arguments.inputs:
         print("No inputs were named with -u: learning from past outputs alone.", file=sys.stderr)
-    model = _learn(readers, arguments)
+    with TemporaryFile() as spool:
+        model = _learn(readers, arguments, spool)
+    for reader in readers:
+        print_notes(reader)
     model.save(arguments.model)
     print(model.summary())
     print(f"Saved the model to {arguments.model}", file=sys.stderr)
@@ -44,32 +56,72 @@ def _check_replaceable(path: str) -> None:
             raise ValueError(f"{path} exists and is not a model; choose another name") from None
 
 
-def _learn(readers: Sequence[RecordReader], arguments: argparse.Namespace) -> "streamgp.Identifier":
-    first, records = readers[0], [reader.chunks() for reader in readers]
-    records[0] = chain([next(records[0])], records[0])  # the first chunk shows the sample time
+def _learn(
+    readers: Sequence[RecordReader], arguments: argparse.Namespace, spool: IO[bytes]
+) -> "streamgp.Identifier":
+    from streamgp.signals.columns import Columns  # Numba is slow to import
+
+    first, units = readers[0], shared_units(readers, arguments)
+    columns = Columns(first.input_names, first.output_names, bool(first.input_names), True)
     options = stated_model_options(arguments)
-    options.setdefault("sample_time", first.sample_time)
+    records = _records(readers, spool, keep_order=options.get("forgetting", 1) < 1)
+    options["sample_time"] = _sample_time(readers, arguments.sample_time)
     model = streamgp.Identifier(
-        input_names=first.input_names, output_names=first.output_names, **options
+        input_names=columns.inputs, output_names=columns.outputs, units=units, **options
     )
-    names = first.input_names + first.output_names
-    known = np.zeros(len(names), dtype=int)
+    known = np.zeros(len(columns.names), dtype=int)
     sizes = [reader.expected_rows or 0 for reader in readers]
+
+    def counted(record: Iterable[Block]) -> Iterator[Block]:
+        for block in record:
+            known[:] += np.isfinite(block).sum(axis=0)
+            for start in range(0, len(block), _STEP):
+                yield (piece := block[start : start + _STEP])
+                bar.update(len(piece))
+        if record is records[-1]:
+            if known.min() < 2:
+                name = columns.names[known.argmin()]
+                raise ValueError(f"column {name!r} has fewer than 2 numbers")
+            bar.total = bar.n
+            bar.set_description("refitting")
+
     with progress_bar(sum(sizes) if all(sizes) else None) as bar:
-        for reader, record in zip(readers, records, strict=True):
-            for u, y in record:
-                check_sample_time(reader, first.sample_time, first.name)
-                known += np.isfinite(y if u is None else np.hstack([u, y])).sum(axis=0)
-                for start in range(0, len(y), _STEP):
-                    piece = slice(start, start + _STEP)
-                    model.learn(None if u is None else u[piece], y[piece])
-                    bar.update(len(y[piece]))
-            if reader is not readers[-1]:
-                model.new_record()
-        if known.min() < 2:
-            raise ValueError(f"column {names[known.argmin()]!r} has fewer than 2 numbers")
-        bar.total = bar.n
-        bar.set_description("refitting")
-        model.refit()
+        model.fit_blocks(columns, False, map(counted, records))
         bar.set_description("learned")
     return model
+
+
+def _records(
+    readers: Sequence[RecordReader], spool: IO[bytes], keep_order: bool
+) -> list[Iterator[Block]]:
+    """Each has been read far enough to show its sample time. Their order is `fit_records`'."""
+    if len(readers) == 1:
+        blocks = _blocks(readers[0])
+        return [chain([next(blocks)], blocks)]
+    places = [put_aside(_blocks(reader), spool) for reader in readers]
+    if not keep_order:
+        places.sort(key=lambda each: record_key(take_back(each, spool)))
+    return [take_back(each, spool) for each in places]
+
+
+def _blocks(reader: RecordReader) -> Iterator[Block]:
+    from streamgp.signals.arrays import as_signals
+
+    for u, y in reader.chunks():
+        yield as_signals(y if u is None else np.hstack([y, u]), reader.name).values
+
+
+def _sample_time(readers: Sequence[RecordReader], stated: float | None) -> float | None:
+    """The one that the model gets. The user is told, since a wrong clock is a wrong model."""
+    timed = sorted((r for r in readers if r.sample_time), key=lambda r: r.sample_time or 0.0)
+    if timed:
+        check_sample_time(timed[-1], timed[0].sample_time, timed[0].name)
+    found = common_sample_time(reader.sample_time for reader in timed)
+    source = next(reader.timeline.source for reader in readers if reader.sample_time == found)
+    if stated or found:
+        text = f"Sample time: {stated or found:g} s, from {'--sample-time' if stated else source}."
+    else:
+        why = f"time is {source}" if source else "the rows are taken as evenly spaced"
+        text = f"No sample time: {why}. See --time and --sample-time."
+    print(text, file=sys.stderr)
+    return stated or found

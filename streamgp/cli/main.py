@@ -1,6 +1,7 @@
 """The `streamgp` command: finds the subcommand, runs it, and turns errors into messages."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,10 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def main(words: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = sys.argv[1:] if words is None else words
+    for stream in (sys.stdout, sys.stderr):
+        # Redirected on Windows, these have a code page that lacks most of the world's letters.
+        if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         arguments = _parser(words).parse_args(words)
         arguments.run(arguments)

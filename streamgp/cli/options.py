@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from contextlib import suppress
 from typing import Any
 
 from streamgp.options import Options
@@ -31,7 +32,7 @@ def add_record_arguments(
     """Add FILE, -u, -y, --rows and the options that say how to read a file.
 
     `files` is argparse's nargs: "+" for several records, None for one, "?" for one that
-    defaults to standard input.
+    defaults to standard input and is not read ahead.
     """
     parser.add_argument(
         "files",
@@ -63,7 +64,7 @@ def add_record_arguments(
         "--time",
         default=True,
         metavar="COLUMN",
-        help="the time column, which reveals missing rows (default: one named like time)",
+        help="the time column, which reveals missing rows (default: one of times, or so named)",
     )
     time.add_argument(
         "--no-time", dest="time", action="store_false", help="take the rows as evenly spaced"
@@ -75,6 +76,25 @@ def add_record_arguments(
         "--encoding", type=_encoding, default=Hints().encoding, help="of text (default: UTF-8)"
     )
     group.add_argument("--sheet", help="the name of a workbook's sheet (default: the first table)")
+    group.add_argument(
+        "--keep-going",
+        action="store_true",
+        help="take a row that cannot be read as a gap, and say so, instead of stopping",
+    )
+    group.add_argument(
+        "--ignore-units", action="store_true", help="go on where a file states another unit"
+    )
+    if files == "?":
+        return parser.set_defaults(long=None, resample=None)
+    group.add_argument(
+        "--long", nargs=2, metavar=("TAG", "VALUE"), help="these columns of a table in long format"
+    )
+    parser.add_argument(
+        "--resample",
+        type=_seconds,
+        metavar="SECONDS",
+        help="put uneven times, and signals or files at different rates, on this even grid",
+    )
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
@@ -113,6 +133,13 @@ def _row_range(text: str) -> slice:
     if stop is not None and stop <= start:
         raise argparse.ArgumentTypeError(f"{text!r} holds no rows")
     return slice(start, stop)
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 1e-100 <= (seconds := float(text)) <= 1e100:
+            return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
 
 
 def _separator(text: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from streamgp import dependence
 from streamgp.cli.options import add_record_arguments
 from streamgp.cli.output import check_writable
-from streamgp.cli.reading import check_sample_time, open_records
+from streamgp.cli.reading import check_sample_time, open_records, print_notes, shared_units
 from streamgp.compiled import Floats
 from streamgp.optional import require
 from streamgp.report.relevance import plot_relevance, relevance_history
@@ -85,14 +85,18 @@ def run(arguments: argparse.Namespace) -> None:
 def _read(arguments: argparse.Namespace) -> tuple[Columns, Columns]:
     """All the files end to end, each followed by the empty row that ends a record."""
     readers = open_records(arguments, other_columns=not arguments.inputs)
+    shared_units(readers, arguments)
     first, pieces = readers[0], []
     inputs, outputs = first.input_names, first.output_names
     for reader in readers:
         rows = np.hstack([side for side in reader.read() if side is not None])
         check_sample_time(reader, first.sample_time, first.name)
+        print_notes(reader)
         pieces += [rows, np.full((1, rows.shape[1]), np.nan)]
     columns = dict(zip(inputs + outputs, np.vstack(pieces).T, strict=True))
-    if not arguments.inputs and first.sample_time:  # only its values show that a "T" is a time
+    if (
+        not arguments.inputs and first.timeline.has_clock
+    ):  # only its values show that a "T" is a time
         inputs = tuple(name for name in inputs if name != first.time_name)
     return {name: columns[name] for name in inputs}, {name: columns[name] for name in outputs}
 

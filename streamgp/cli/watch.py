@@ -14,7 +14,7 @@ import numpy as np
 from streamgp.cli.checkpoints import Checkpoints
 from streamgp.cli.options import add_model_arguments, add_record_arguments, stated_model_options
 from streamgp.cli.output import check_writable
-from streamgp.cli.reading import check_sample_time, model_order, stated_hints
+from streamgp.cli.reading import check_model_units, check_sample_time, model_order, stated_hints
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier, load
 from streamgp.records.feed import Arrival, Feed
@@ -41,7 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for flag, text in {
         "replay": "the rows start again from the top: pass over those that the checkpoint holds",
-        "keep-going": "warn of a row that cannot be read and take it as a gap, instead of stopping",
         "json": "print a line of JSON for each row instead of CSV",
     }.items():
         parser.add_argument(f"--{flag}", action="store_true", help=text)
@@ -81,9 +80,9 @@ def run(arguments: argparse.Namespace) -> None:
             lines, inputs, outputs, name=name, time=arguments.time, hints=hints, on_error=on_error
         )
         if not model.n_samples:
-            model = Identifier(
-                input_names=feed.input_names, output_names=feed.output_names, **options
-            )
+            u, y = feed.input_names, feed.output_names
+            model = Identifier(input_names=u, output_names=y, units=feed.units, **options)
+        check_model_units(feed, model, arguments)
         if arguments.freeze is not None:
             model.freeze(arguments.freeze)
         if arguments.background is not None:
@@ -117,9 +116,12 @@ def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Nam
     young, scored_from, may_not_join = True, 0, model.n_samples > 0 and not replayed
     with checkpoints.running():
         for values, time, missing in _unseen(feed, arguments.rows, replayed):
-            check_sample_time(feed, model.options.sample_time, "the model")
+            check_sample_time(feed, model.options.sample_time)
             u, y = [values[i] for i in inputs], [values[i] for i in outputs]
             with checkpoints:
+                if missing < 0:  # its sample has been learned, so the row is only answered
+                    writer.write(model.n_samples - 1, time, [(each, nan, nan, nan) for each in y])
+                    continue
                 if missing:
                     model.learn(*(np.full((missing, len(side)), nan) for side in (u, y)))
                 sample, results = model.n_samples, _results(model, u, y)

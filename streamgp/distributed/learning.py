@@ -12,6 +12,7 @@ from streamgp.distributed.partitions import (
     Names,
     Partition,
     Paths,
+    even_rows,
     first_rows,
     split_files,
     split_rows,
@@ -36,6 +37,8 @@ def fit(u: Any, y: Any, *, client: Any = None, **options: Any) -> Identifier:
     first = first_rows(u, y)
     columns = Columns.of(*first, model.input_names, model.output_names)
     flat = columns.record(*first)[1]
+    u, y, sample_time = even_rows(u, y, columns, model.options.sample_time)
+    model.options = replace(model.options, sample_time=sample_time)
     partitions = split_rows(u, y, len(columns.names), model.options.longest_lag, workers.count)
     return _fit(model, columns, flat, partitions, workers)
 
@@ -59,6 +62,8 @@ def fit_files(
     names = model.input_names or first.input_names, model.output_names or first.output_names
     sample_time = model.options.sample_time or first.sample_time
     model.options = replace(model.options, sample_time=sample_time)
+    own = zip(first.input_names + first.output_names, names[0] + names[1], strict=False)
+    model.units = {name: first.units[n] for n, name in own if n in first.units} | model.units
     return _fit(model, Columns(*names, True, True), len(names[1]) == 1, files, workers)
 
 
@@ -66,6 +71,7 @@ def learn(model: Identifier, u: Any, y: Any, *, client: Any = None) -> None:
     """Teach a model one more record in parallel, with its structure and active set as they are."""
     stream, workers = settled(model), Workers(client)
     signals = model.columns.record(*first_rows(u, y))[0].shape[1]
+    u, y, _ = even_rows(u, y, model.columns, model.options.sample_time)
     if len(y):
         _add(
             model,

@@ -1,6 +1,5 @@
 """The pieces of data that one task reads: a range of rows of arrays, or a file."""
 
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -11,7 +10,10 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.online.segments import SEGMENT
 from streamgp.records.files import Hints, RecordReader
+from streamgp.signals.arrays import as_signals
 from streamgp.signals.columns import Columns
+from streamgp.signals.frames import take_apart
+from streamgp.signals.grid import same_rate
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Names = str | int | Sequence[str | int] | None
@@ -44,7 +46,7 @@ class File(NamedTuple):
         reader = self.reader()
         for u, y in reader.chunks():
             found, expected = reader.sample_time, self.sample_time
-            if found and expected and not math.isclose(found, expected, rel_tol=0.05):
+            if not same_rate(found, expected):
                 raise ValueError(f"{reader.name} has a sample time of {found:g}, not {expected:g}")
             yield columns.record(u, y)[0]
 
@@ -59,10 +61,39 @@ def first_rows(u: Any, y: Any) -> tuple[Any, Any]:
             raise ValueError(f"{role} must be an array or a frame, not {type(signals).__name__}")
     if u is not None and len(u) != len(y):
         raise ValueError(f"u has {len(u)} samples, but y has {len(y)}: their lengths must be equal")
-    heads = (_sliced(each, slice(1)) for each in (u, y))
-    # A Dask array's name is a hash, not a signal's.
-    first_u, first_y = (np.asarray(each) if hasattr(each, "dask") else each for each in heads)
-    return first_u, first_y
+    return _first_row(u), _first_row(y)
+
+
+def even_rows(
+    u: Any, y: Any, columns: Columns, sample_time: float | None
+) -> tuple[Any, Any, float | None]:
+    """u and y as rows that can be cut anywhere, and the sample time.
+
+    Absent rows can only be told from the whole record, so frames with times are held whole.
+    """
+    if any(take_apart(each, "a frame").stamps is not None for each in first_rows(u, y)):
+        placed = columns.placed(u, y, sample_time)[0]
+        outputs, inputs = np.hsplit(placed.record, [len(columns.outputs)])
+        return None if u is None else inputs, outputs, sample_time or placed.sample_time
+    return _without_labels(u, columns.inputs), _without_labels(y, columns.outputs), sample_time
+
+
+def _first_row(signals: Any) -> Any:
+    if hasattr(signals, "to_dask_array"):
+        return signals.head(1, npartitions=-1)
+    return _sliced(signals, slice(1))
+
+
+def _without_labels(signals: Any, names: tuple[str, ...]) -> Any:
+    """A Dask frame cannot be cut by row, so it becomes an array in the order of the `names`."""
+    if not hasattr(signals, "to_dask_array"):
+        return signals
+    if signals.ndim == 2:
+        head = as_signals(_first_row(signals), "a frame")
+        places = head._replace(values=np.arange(head.values.shape[1], dtype=float)[None])
+        order = places.ordered(names, "a frame", strict=False)[0].astype(int)
+        signals = signals.iloc[:, order.tolist()]
+    return signals.astype(float).to_dask_array(lengths=True)
 
 
 def split_rows(u: Any, y: Any, signals: int, longest_lag: int, workers: int) -> list[Rows]:

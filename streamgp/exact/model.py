@@ -205,18 +205,14 @@ class ExactGP:
         are fed back, and is zero over y_init. Raises DivergenceError if the run overflows.
         """
         layout = self._fitted.layout
-        record = layout.columns.free_run(u, steps)
+        record, rows, known, _ = layout.columns.free_run(u, y_init, steps)
         mean, variance = np.zeros((2, len(record), layout.outputs))
-        given = mean[:0] if y_init is None else layout.columns.output_values(y_init, "y_init")[0]
-        known = len(given)
-        if known > len(record):
-            raise ValueError(f"y_init has {known} samples, but the run has only {len(record)}")
-        record[:known, : layout.outputs] = given
+        given = record[:known, : layout.outputs].copy()
         if known < len(record):
             mean[known:], variance[known:] = self._run(record, known, return_std)
         result = layout.as_mean(mean)
         result[:known] = given.reshape(result[:known].shape)
-        return (result, layout.as_std(variance)) if return_std else result
+        return (result[rows], layout.as_std(variance)[rows]) if return_std else result[rows]
 
     @property
     def _fitted(self) -> _Fitted:
@@ -228,8 +224,11 @@ class ExactGP:
         layout = self._fitted.layout
         if y is None and self.options.feeds_back:
             raise ValueError("y is needed, as the model uses past outputs; or call simulate")
-        record = layout.columns.free_run(u, None) if y is None else layout.columns.record(u, y)[0]
-        return layout.windows(layout.table(record))
+        columns = layout.columns
+        run = columns.free_run(u, None, None) if y is None else columns.placed(u, y)[0]
+        windows, complete = layout.windows(layout.table(run.record))
+        given = np.arange(len(windows))[run.rows]
+        return windows[run.rows], np.flatnonzero(np.isin(given, complete))
 
     def _run(self, record: Floats, known: int, with_std: bool) -> tuple[Floats, Floats | float]:
         """The scaled mean and variance of a free run after its `known` first samples."""

@@ -1,22 +1,24 @@
 """Tables in MATLAB, NumPy, Parquet and Excel files, each read by its own library."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streamgp.optional import require
-from streamgp.records.cells import Native, is_gap, is_number
-from streamgp.records.clock import Clock
-from streamgp.records.layout import SAMPLE_ROWS, sheet_layout
-from streamgp.records.rows import CellTable
-from streamgp.records.tables import CHUNK_ROWS, Block, Hints, Table
+from streamgp.records.cells import Native, is_number
+from streamgp.records.layout import SAMPLE_ROWS, Layout, sheet_layout
+from streamgp.records.rows import CellTable, Line
+from streamgp.records.tables import Hints, Table
+from streamgp.signals.frames import as_array, stamps_of
+from streamgp.signals.grid import CHUNK_ROWS, Block
 
 _SHEET_HEAD = 200  # rows from which the layout is told
 _ARROW_NUMBERS = ("bool", "int", "uint", "halffloat", "float", "double", "decimal")
+_ARROW_TIMES = ("time", "date", "duration")
 
 
 @contextmanager
@@ -30,13 +32,23 @@ def _reading(kind: str) -> Iterator[None]:
         raise ValueError(f"this is not a readable {kind} file ({error})") from error
 
 
-def _as_floats(values: np.ndarray, name: str, is_time: bool) -> np.ndarray:
-    if is_time and values.dtype.kind in "Mm":
-        origin = np.datetime64(0, "s") if values.dtype.kind == "M" else np.timedelta64(0, "s")
-        return (values - origin) / np.timedelta64(1, "s")
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"column {name!r} must hold real numbers, not {values.dtype}")
-    return values.astype(float)
+def _as_floats(
+    batches: Iterable[list[tuple[int, np.ndarray]]], names: Sequence[str], time: int | None
+) -> Iterator[Block]:
+    """Typed columns, by their numbers, side by side. Times count from the first."""
+    origin = None
+    for batch in batches:
+        columns = []
+        for number, values in batch:
+            if number == time and values.dtype.kind in "Mm":
+                stamps = stamps_of(values)
+                origin = stamps.origin if origin is None else origin
+                values = stamps.since(origin)
+            if values.dtype.kind not in "biuf":
+                name = names[number]
+                raise ValueError(f"column {name!r} must hold real numbers, not {values.dtype}")
+            columns.append(values)
+        yield np.stack(columns, axis=1, dtype=float)
 
 
 class ArrayTable(Table):
@@ -45,7 +57,7 @@ class ArrayTable(Table):
     Time runs along the longer axis. Fields of a structure `s` are named `s.field`.
     """
 
-    def __init__(self, variables: Mapping[str, Any]) -> None:
+    def __init__(self, variables: Mapping[str, Any], hints: Hints) -> None:
         columns = dict(_vectors(variables, ""))
         if not columns:
             raise ValueError(
@@ -53,10 +65,17 @@ class ArrayTable(Table):
                 "timeseries and iddata must be saved as plain arrays"
             )
         self._vectors = list(columns.values())
-        self.headers, self.width = [list(columns)], len(columns)
+        super().__init__([list(columns)], len(columns), hints)
 
     def numeric_columns(self) -> list[int]:
         return [n for n, vector in enumerate(self._vectors) if vector.dtype.kind in "biuf"]
+
+    def is_dated(self, column: int) -> bool:
+        return self._vectors[column].dtype.kind in "Mm"
+
+    def within(self, label: str) -> tuple[str, str]:
+        structure, point, field = label.rpartition(".")
+        return structure + point, field
 
     def estimate_rows(self, column: int) -> int:
         return len(self._vectors[column])
@@ -66,20 +85,20 @@ class ArrayTable(Table):
         lengths = {names[n]: len(self._vectors[n]) for n in columns}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"the columns differ in length: {lengths}")
-        for start in range(0, self.estimate_rows(columns[0]), CHUNK_ROWS):
-            rows = slice(start, start + CHUNK_ROWS)
-            yield np.column_stack(
-                [_as_floats(self._vectors[n][rows], names[n], n == time) for n in columns]
-            )
+        starts = range(0, self.estimate_rows(columns[0]), CHUNK_ROWS)
+        batches = ([(n, self._vectors[n][at : at + CHUNK_ROWS]) for n in columns] for at in starts)
+        return _as_floats(batches, names, time)
 
 
 def _vectors(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:
-    for key, value in variables.items():
+    for key, value in _by_label(variables).items():
         name = prefix + key
         if isinstance(value, Mapping):
             yield from _vectors(value, name + ".")
         elif isinstance(value, np.ndarray) and value.dtype.names:
-            yield from _vectors({field: value[field] for field in value.dtype.names}, prefix)
+            yield from _vectors({field: value[field] for field in value.dtype.names}, name + ".")
+        elif isinstance(value, list):  # an array of structures
+            yield from _vectors({str(n): item for n, item in enumerate(value)}, name + ".")
         elif isinstance(value, np.ndarray) and value.size > 1 and value.dtype.kind in "biufcMm":
             array = value.squeeze()
             if array.ndim == 1:
@@ -89,6 +108,23 @@ def _vectors(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, n
                 yield from ((f"{name}.{n}", signal) for n, signal in enumerate(signals))
 
 
+def _by_label(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Simulink's `signals(k).values` go by their labels, or else by their blocks or places."""
+    signals = fields.get("signals")
+    signals = signals if isinstance(signals, list) else [signals]
+    if not all(isinstance(each, Mapping) and "values" in each for each in signals):
+        return fields
+    named = {key: value for key, value in fields.items() if key != "signals"}
+    for number, each in enumerate(signals):
+        texts = [each.get("label"), each.get("blockName")]
+        labels = [text.rpartition("/")[2].strip("<>") for text in texts if isinstance(text, str)]
+        free = (label for label in labels if label and label not in named)
+        named[next(free, f"signals.{number}" if len(signals) > 1 else "signals.values")] = each[
+            "values"
+        ]
+    return named
+
+
 def open_matlab(path: Path, hints: Hints) -> Table:
     from scipy.io import matlab
 
@@ -96,31 +132,40 @@ def open_matlab(path: Path, hints: Hints) -> Table:
         if matlab.matfile_version(path)[0] == 2:
             h5py = require("h5py", "Reading a MATLAB v7.3 file")
             with h5py.File(path, "r") as file:
-                variables = _hdf5_variables(file)
+                variables = _from_hdf5(file)
         else:
             variables = matlab.loadmat(path, simplify_cells=True)
-    return ArrayTable({name: v for name, v in variables.items() if not name.startswith("__")})
+    return ArrayTable(
+        {name: v for name, v in variables.items() if not name.startswith("__")}, hints
+    )
 
 
-def _hdf5_variables(group: Any) -> dict[str, Any]:
-    variables: dict[str, Any] = {}
-    for name, item in group.items():
-        # Text, objects, empty and sparse arrays are stored as numbers too, but are no signals.
-        disguised = {"MATLAB_object_decode", "MATLAB_empty", "MATLAB_sparse"} & set(item.attrs)
-        if name.startswith("#") or disguised or item.attrs.get("MATLAB_class") in (b"char", "char"):
-            continue
-        if isinstance(item, Mapping):
-            variables[name] = _hdf5_variables(item)
-        elif item.dtype.kind in "biuf":
-            variables[name] = np.transpose(item[()])
-    return variables
+def _from_hdf5(item: Any) -> Any:
+    """A variable of a v7.3 file as SciPy gives those of older ones, or None."""
+    # Objects, empty and sparse arrays are stored as numbers too, but are no signals.
+    if {"MATLAB_object_decode", "MATLAB_empty", "MATLAB_sparse"} & set(item.attrs):
+        return None
+    if hasattr(item, "items"):
+        fields = {name: _from_hdf5(each) for name, each in item.items() if name[0] != "#"}
+        if item.name != "/" and fields and all(isinstance(v, list) for v in fields.values()):
+            return [
+                dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=False)
+            ]
+        return fields
+    if item.attrs.get("MATLAB_class") in (b"char", "char"):
+        return item[()].astype("<u2").tobytes().decode("utf-16-le", "replace")
+    if item.dtype.kind == "O" and "MATLAB_class" not in item.attrs:  # a field of several structures
+        return [_from_hdf5(item.file[reference]) for reference in np.ravel(item[()])]
+    return np.transpose(item[()]) if item.dtype.kind in "biuf" else None
 
 
 def open_numpy(path: Path, hints: Hints) -> Table:
     with _reading("NumPy"), open(path, "rb") as file:
         content = np.load(file, allow_pickle=False)
         variables = dict(content) if isinstance(content, Mapping) else {"data": content}
-    return ArrayTable(variables)
+    if isinstance(content, np.ndarray) and content.dtype.names:
+        variables = {field: content[field] for field in content.dtype.names}
+    return ArrayTable(variables, hints)
 
 
 class ParquetTable(Table):
@@ -128,66 +173,78 @@ class ParquetTable(Table):
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self._parquet = require("pyarrow.parquet", "Reading a Parquet file")
-        self._path, self._time_format = path, hints.time_format
+        self._path = path
         with _reading("Parquet"), self._parquet.ParquetFile(path) as file:
-            self._schema, self._n_rows = file.schema_arrow, file.metadata.num_rows
-        self.headers, self.width = [self._schema.names], len(self._schema)
+            schema, self._n_rows = file.schema_arrow, file.metadata.num_rows
+        super().__init__([schema.names], len(schema), hints)
+        self._kinds = list(map(str, schema.types))
+        sample = [list(cells) for _, cells in islice(self._lines(SAMPLE_ROWS), SAMPLE_ROWS)]
+        layout = Layout("", self.width, [schema.names], 0, sample, [schema.names], {})
+        self._cells = CellTable(layout, hints, self._lines)
+        self._cells.tally = self.tally
+
+    def sample(self, column: int) -> list[str]:
+        return self._cells.sample(column)
+
+    def as_cells(self) -> CellTable:
+        return self._cells
 
     def numeric_columns(self) -> list[int]:
-        kinds = map(str, self._schema.types)
-        return [n for n, kind in enumerate(kinds) if kind.startswith(_ARROW_NUMBERS)]
+        typed = [n for n, kind in enumerate(self._kinds) if kind.startswith(_ARROW_NUMBERS)]
+        return sorted({*typed, *super().numeric_columns()})
+
+    def is_dated(self, column: int) -> bool:
+        return self._kinds[column].startswith(_ARROW_TIMES) or super().is_dated(column)
 
     def estimate_rows(self, column: int) -> int:
         return self._n_rows
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        names = {n: self.headers[0][n] for n in columns}
-        clock = None
-        for batch in self._batches(list(names.values())):
-            arrays = {n: _from_arrow(batch[name]) for n, name in names.items()}
-            if time is not None and arrays[time].dtype == object:  # times kept as text
-                cells = [str(cell) for cell in arrays[time]]
-                sample = [cell for cell in cells[:SAMPLE_ROWS] if not is_gap(cell)]
-                clock = clock or Clock(sample or cells[:1], self._time_format)
-                arrays[time] = np.array([clock.seconds(cell) for cell in cells])
-            yield np.column_stack([_as_floats(arrays[n], names[n], n == time) for n in columns])
+        legible = {time, *self.numeric_columns()}
+        if any("string" in self._kinds[n] for n in columns) and legible >= set(columns):
+            return self._cells.blocks(columns, time)
+        names = self.headers[0]
+        batches = self._batches(CHUNK_ROWS, list({names[n] for n in columns}))
+        arrays = ([(n, _from_arrow(batch[names[n]])) for n in columns] for batch in batches)
+        return _as_floats(arrays, names, time)
 
-    def _batches(self, names: list[str]) -> Iterator[Any]:
+    def _batches(self, size: int, names: list[str] | None = None) -> Iterator[Any]:
         with _reading("Parquet"), self._parquet.ParquetFile(self._path) as file:
-            yield from file.iter_batches(CHUNK_ROWS, columns=names)
+            yield from file.iter_batches(size, columns=names)
+
+    def _lines(self, size: int = Table.lookahead) -> Iterator[Line]:
+        batches = ([column.to_pylist() for column in b.columns] for b in self._batches(size))
+        return enumerate((_texts(row) for b in batches for row in zip(*b, strict=True)), 1)
 
 
 def _from_arrow(column: Any) -> np.ndarray:
     if str(column.type).startswith(("bool", "decimal", "null")):
         column = column.cast("float64")
-    return column.to_numpy(zero_copy_only=False)
+    return as_array(column.to_numpy(zero_copy_only=False))
 
 
 class SheetTable(CellTable):
-    """One sheet of a workbook: the first with a table of numbers, unless `hints` name another."""
+    """One sheet of a workbook: the first visible table of numbers, unless `hints` name another."""
 
     def __init__(self, path: Path, hints: Hints) -> None:
         calamine = require("python_calamine", "Reading a spreadsheet", "python-calamine")
         with _reading("spreadsheet"), calamine.CalamineWorkbook.from_path(path) as book:
-            names = book.sheet_names
+            shown = calamine.SheetVisibleEnum.Visible
+            names = [s.name for s in sorted(book.sheets_metadata, key=lambda s: s.visible != shown)]
             chosen = [n for n in names if (hints.sheet or n).casefold() == n.casefold()]
             sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
             sheet = next((each for each in sheets if len(chosen) == 1 or _is_table(each)), None)
         if sheet is None or not sheet.height:
             raise ValueError(f"no sheet {hints.sheet or 'with numbers'}; the sheets are {names}")
-        self._rows, self._first_row = sheet.to_python(), sheet.start[0] + 1
-        super().__init__(sheet_layout([_texts(row) for row in self._rows[:_SHEET_HEAD]]), hints)
+        self._rows, first = sheet.to_python(), sheet.start[0] + 1
+        layout = sheet_layout([_texts(row) for row in self._rows[:_SHEET_HEAD]])
+        del self._rows[: layout.start]
+        super().__init__(
+            layout, hints, lambda: enumerate(map(_texts, self._rows), first + layout.start)
+        )
 
     def estimate_rows(self, column: int) -> int:
-        return len(self._rows) - self.layout.start
-
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        parser = self.parser(columns, time)
-        rows = (
-            parser.parse_cells(_texts(self._rows[n]), n + self._first_row)
-            for n in range(self.layout.start, len(self._rows))
-        )
-        yield np.array([row for row in rows if row], dtype=float).reshape(-1, len(columns))
+        return len(self._rows)
 
 
 def _is_table(sheet: Any) -> bool:
@@ -197,6 +254,6 @@ def _is_table(sheet: Any) -> bool:
     return n_numeric >= 10 or 2 * n_numeric > len(rows) > 2
 
 
-def _texts(row: Sequence[Any]) -> list[str]:
-    cells = (cell.total_seconds() if isinstance(cell, timedelta) else cell for cell in row)
+def _texts(row: Iterable[Any]) -> list[str]:
+    cells = ("" if cell is None else cell for cell in row)
     return [Native(cell) if isinstance(cell, float) else str(cell).strip() for cell in cells]

@@ -4,12 +4,24 @@ import re
 from collections.abc import Iterable
 from math import nan
 
+from streamgp.signals.dates import is_time
+
 GAPS = frozenset(
     {"", "-", "--", "?", "na", "n/a", "nan", "-nan", "nat", "null", "none", "missing"}
     | {sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")}
     | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
 )
-_FLAGS = {"true": 1.0, "false": 0.0}
+# What historians, controllers and instruments write where they have no reading.
+_STATUS = re.compile(
+    r"(bad|uncertain|error|err|fault)\b\D*|(bad|uncertain)[_a-z]+|[-#*]{3,}|ovf|ovld?|overload"
+    r"|(i/o )?time ?out|(comm|calc|unit) (fail|failed|down)|fail(ed|ure)?|(over|under) ?range"
+    r"|no (data|sample|result|value)|not? connect(ed|ion)?|out of (range|serv(ice)?)|scan off"
+    r"|unavailable|unknown|undefined|invalid|questionable|offline|disconnected|shutdown|intf shut"
+    r"|pt created|configure|arc off-line",
+    re.IGNORECASE,
+)
+_STATES = ("true false", "on off", "yes no", "open closed", "running stopped", "active inactive")
+FLAGS = {word: 1.0 - n for pair in _STATES for n, word in enumerate(pair.split())}
 _GROUPING = {".": ",'\xa0", ",": ".'\xa0"}  # what may stand between thousands, by decimal mark
 _NUMBER = {
     mark: re.compile(
@@ -20,12 +32,10 @@ _NUMBER = {
 }
 _TO_PYTHON = {mark: str.maketrans(f"{mark}dD", ".ee", g) for mark, g in _GROUPING.items()}
 _TYPOGRAPHY = str.maketrans("−－＋．’\u202f", "--+.'\xa0")
-_TIME = re.compile(
-    r"(\d{1,4}([-/.])\d\d?\2\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})"
-    r"([ T]+\d\d?:\d\d(:\d\d,\d+)?[^,;|\t]*)?"  # a zone may follow, but no further cells
-    r"|\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?",
-    re.IGNORECASE,
-)
+
+
+class MarkError(ValueError):
+    """The decimal mark is in doubt, which is no fault of one row."""
 
 
 class Native(str):
@@ -45,31 +55,40 @@ def is_gap(cell: str) -> bool:
     return cell.lower() in GAPS
 
 
+def is_status(cell: str) -> bool:
+    return bool(_STATUS.fullmatch(cell))
+
+
 def is_number(cell: str) -> bool:
     """Whether the cell is a number with either decimal mark."""
     return bool(_NUMBER["."].fullmatch(cell) or _marks(cell))
 
 
 def is_reading(cell: str) -> bool:
-    """Whether the cell is a number, true or false."""
-    return is_number(cell) or cell.lower() in _FLAGS
+    """Whether the cell is a number, or a state such as on or off."""
+    return is_number(cell) or cell.lower() in FLAGS
 
 
 def is_value(cell: str) -> bool:
     """Whether the cell is a reading or a time."""
-    return is_reading(cell) or bool(_TIME.fullmatch(cell))
+    return is_reading(cell) or is_time(cell)
 
 
 def to_number(cell: str, decimal: str) -> float:
     """The value of a cell, NaN for a gap. The other mark may group thousands."""
     if isinstance(cell, Native):
         return float(cell)
+    if "_" not in cell and (decimal == "." or "." not in cell):
+        try:
+            return float(cell.replace(decimal, "."))
+        except ValueError:
+            cell = cell.strip()
     if _NUMBER[decimal].fullmatch(plain := _plain(cell)):
         return float(plain.translate(_TO_PYTHON[decimal]))
     if is_gap(cell):
         return nan
-    if cell.lower() in _FLAGS:
-        return _FLAGS[cell.lower()]
+    if cell.lower() in FLAGS:
+        return FLAGS[cell.lower()]
     cause = f" with the decimal mark {decimal!r} (see --decimal)" if is_number(cell) else ""
     raise ValueError(f"{cell[:40]!r} is not a number{cause}")
 
@@ -88,7 +107,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
         return "." if marked else None
     if separator == ";":  # spreadsheets turn to semicolons where the comma is the decimal mark
         return ","
-    raise ValueError(
+    raise MarkError(
         f"the comma in {with_comma[0]!r} may mark decimals or thousands; "
         "give --decimal , or --decimal ."
     )

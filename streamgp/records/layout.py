@@ -4,9 +4,10 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
-from streamgp.records.cells import is_gap, is_value
+from streamgp.records.cells import FLAGS, is_gap, is_number, is_status, is_value
 
 SAMPLE_ROWS = 40
 MOST_TITLE_LINES = 10_000
@@ -15,6 +16,7 @@ _FILE_MARKS = ("```", "sep=")  # Markdown's fence and Excel's note of the separa
 COMMENT_MARKS = ("#", "%", "//", *_FILE_MARKS)
 Row = list[str]
 _ENDS_OF_CELLS = re.compile(r"""[\s,;|"]+""")
+_SERIAL_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d+) -> ")  # as Arduino's monitor adds it
 _SPACED_LABEL = re.compile(r'"([^"]*)"|(\S+(?:\s+[(\[][^)\]]*[)\]])?)')
 
 
@@ -27,19 +29,36 @@ class Layout(NamedTuple):
     start: int  # the number of lines above the data
     sample: list[Row]  # the first rows of data
 
-    def cells(self, column: int) -> list[str]:
-        """One column of the sample."""
-        return [row[column] for row in self.sample if column < len(row)]
+    labels: list[Row]  # the headers in the order of the file
+    settings: dict[str, Row]  # the rows above the data, by their first cell
+
+    def filled(self, column: int) -> list[str]:
+        """One column of the sample, without its gaps."""
+        return [row[column] for row in self.sample if column < len(row) and not is_gap(row[column])]
+
+    def refuse_joined_integers(self) -> None:
+        """After a stamp and a space, 147,49 may as well be two readings as one."""
+        numeric = [cells for n in range(self.width) if any(map(is_number, cells := self.filled(n)))]
+        is_bare = self.separator == SPACES and not self.headers and len(numeric) == 1
+        if is_bare and all(re.fullmatch(r"-?[1-9]\d*,(0|[1-9]\d*)", cell) for cell in numeric[0]):
+            raise ValueError(
+                f"{numeric[0][0]!r} may be one number or two; give --decimal , if it is one, or "
+                "save the file with the same separator between all columns"
+            )
 
 
 def split(line: str, separator: str) -> Row:
     """The cells of one row, without quotes or padding. A blank line has none."""
+    if " -> " in line:
+        line = _SERIAL_STAMP.sub(lambda stamp: stamp[1] + separator, line)
     if separator == SPACES and '"' not in line:
         return line.split()
     if separator == SPACES:
         line = line.replace("\t", " ").strip()
     if separator not in line and not line.strip():
         return []
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(separator)]
     row = line.replace("\r", "").replace("\n", " ")
     try:
         cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
@@ -54,14 +73,18 @@ def is_comment(line: str) -> bool:
     return text.startswith(COMMENT_MARKS) and not is_gap(_ENDS_OF_CELLS.split(text, 1)[0])
 
 
-def whole_rows(lines: Iterable[str]) -> Iterator[str]:
-    """Join the lines of a row that has a line break inside a quoted cell."""
+def opens_a_quote(line: str) -> bool:
+    return bool(line.count('"') % 2 and re.search(r'(^|[,;|\t]) *"([^"]|"")*$', line))
+
+
+def whole_rows(lines: Iterable[str], later: Iterable[str]) -> Iterator[str]:
+    """Join the lines of a row that has a line break inside a quoted cell, which may end `later`."""
     lines = iter(lines)
     for line in lines:
-        while line.count('"') % 2 and re.search(r'(^|[,;|\t]) *"([^"]|"")*$', line):
-            more = next(lines, None)
+        while '"' in line and opens_a_quote(line):
+            more = next(chain(lines, later), None)
             if more is None or len(line) > csv.field_size_limit():
-                raise ValueError(f"a quote is never closed: {line[:40]!r}")
+                raise ValueError(f"a quote is never closed: {line[:40]!r}; see --keep-going")
             line += more
         yield line
 
@@ -70,7 +93,7 @@ def read_head(lines: Iterator[str], n_rows: int = SAMPLE_ROWS) -> list[str]:
     """Take lines until `n_rows` in a row look like data, so that a long preamble is passed."""
     head: list[str] = []
     run = 0.0
-    for line in whole_rows(lines):
+    for line in lines:
         if not head and line.count("\0") > 1:
             raise ValueError(
                 "this is not a text table in UTF-8; if it is text, give its --encoding"
@@ -97,7 +120,12 @@ def detect_layout(head: Sequence[str], separator: str | None = None) -> Layout:
             if not is_comment(line) or (len(labels) >= width and not any(map(is_value, labels))):
                 rows[number] = labels
     comments = {number for number, line in enumerate(head) if is_comment(line)}
-    return _arrange(rows, separator, width, numeric, comments)
+    layout = _arrange(rows, separator, width, numeric, comments)
+    # A setting may also be a remark, or a line of words between spaces.
+    remarks = [
+        [line.strip("#%/ \t\r\n")] for line in head[: layout.start] if re.search("[:=]", line)
+    ]
+    return layout._replace(settings=_settings(remarks, []) | layout.settings)
 
 
 def sheet_layout(rows: Sequence[Row]) -> Layout:
@@ -144,7 +172,7 @@ def _columns(rows: Sequence[Row]) -> tuple[int, list[int]]:
     votes: Counter[int] = Counter()
     for row in body:
         for column, cell in enumerate(row[:width]):
-            if not is_gap(cell):
+            if not is_gap(cell) and not is_status(cell):
                 votes[column] += 1 if is_value(cell) else -1
     numeric = sorted(column for column, vote in votes.items() if vote >= 0)
     if not numeric:
@@ -169,8 +197,11 @@ def _labels(line: str, separator: str, width: int) -> Row:
 def _arrange(
     rows: Sequence[Row], separator: str, width: int, numeric: list[int], comments: set[int]
 ) -> Layout:
+    # An instrument's settings have their names in a first column that its data leave empty.
+    has_margin = not any(row[0] for row in rows[-SAMPLE_ROWS // 2 :] if row)
+    rows = _with_row_names(rows, width, separator)
     kinds = {
-        number: _kind([row[column] for column in numeric])
+        number: _kind([row[column] for column in [0] * (has_margin and row[0] != "") + numeric])
         for number, row in enumerate(rows)
         if (len(row) == width if separator == SPACES else len(row) > numeric[-1])
     }
@@ -185,15 +216,49 @@ def _arrange(
         if width == 1 and not comments and not any(map(any, rows[:start])):
             start = 0  # and so is an empty cell, if no title stands above a single column
 
-    headers = _names_first([rows[number] for number in labelled], labelled)
-    width = max([width, *map(len, headers[:1])])
-    headers = [(row + [""] * width)[:width] for row in headers]
+    apart = [n for n in range(start) if any(rows[n]) and n not in labelled + list(comments)]
+    labelled = [number for number in labelled if number > max(apart, default=-1)]  # not settings
+    order = _names_first([rows[number] for number in labelled], labelled)
+    width = max([width, *(len(rows[labelled[index]]) for index in order[:1])])
+    labels = [(rows[number] + [""] * width)[:width] for number in labelled]
     sample = [row for n, row in enumerate(rows) if n >= start and row and n not in comments]
     if not sample:
         raise ValueError("there are no rows of numbers")
     if separator == "," and not labelled and start and all(rows[start - 1][1:] or [""]):
         _refuse_split_decimals(rows[start - 1], sample)
-    return Layout(separator, width, headers, start, sample)
+    headers = [labels[index] for index in order]
+    return Layout(separator, width, headers, start, sample, labels, _settings(rows[:start], labels))
+
+
+def _settings(above: Sequence[Row], labels: Sequence[Row]) -> dict[str, Row]:
+    """Rows such as "Delta_X, 0.01" or "Sample rate: 100 Hz", and labels with a value below."""
+    rows = [[name, value] for pair in pairwise(labels) for name, value in zip(*pair, strict=True)]
+    rows = [row for row in rows if is_number(row[1])]
+    for row in filter(None, above):
+        name, *value = re.split(r"\s*[:=]\s*", row[0], maxsplit=1)
+        rows.append([name, *filter(None, value), *row[1:]])
+    return {row[0]: row for row in rows}
+
+
+def _with_row_names(rows: Sequence[Row], width: int, separator: str) -> Sequence[Row]:
+    """R writes no label above its row names, so its header is one cell short."""
+    first = next((n for n, row in enumerate(rows) if len(row) == width and is_value(row[-1])), 0)
+    if not first or len(header := rows[first - 1]) != width - 1 or any(map(is_number, header)):
+        return rows
+    body = [row for row in rows[first:] if row]
+    names = [row[0] for row in body]
+    counts = all(map(str.isdecimal, names)) and names[0] != "0" and len(names) > 2
+    counts = counts and all(int(a) < int(b) for a, b in pairwise(names))
+    has_points = separator != "," or any("." in cell for row in body for cell in row)
+    is_text = width > 2 and len(set(names)) == len(names) and not any(map(is_value, names))
+    if not (is_text or (counts and (has_points or names[:3] == ["1", "2", "3"]))):
+        return rows
+    # Between spaces, the words of a title may be one short by chance.
+    return (
+        [*rows[: first - 1], ["", *header], *rows[first:]]
+        if first == 1 or separator != SPACES
+        else rows
+    )
 
 
 def _kind(cells: Row) -> str:
@@ -202,7 +267,7 @@ def _kind(cells: Row) -> str:
         return "dashes"
     filled = [cell for cell in cells if not is_gap(cell)]
     n_values = sum(map(is_value, filled))
-    if n_values:
+    if n_values == len(filled) > 0 or any(is_value(c) and c.lower() not in FLAGS for c in filled):
         return "values" if n_values == len(filled) else "mixed"
     if len(cells) > 1 and filled == cells[:1] and not any(cells[1:]):
         return "title"
@@ -216,6 +281,8 @@ def _header_rows(rows: Sequence[Row], kinds: dict[int, str]) -> list[int]:
         return [number for number in list(kinds)[:1] if kinds[number] == "labels"]
     above = [number for number in kinds if number < clean[0]]
     if labelled := [number for number in above if kinds[number] == "labels"]:
+        while len(labelled) > 1 and all(is_status(c) or is_gap(c) for c in rows[labelled[-1]]):
+            labelled.pop()  # a first row without a reading
         below = labelled[-1] + 1
         if rows[below] == [""] and re.fullmatch(r"[^(\[]+ [^(\[]+", rows[below - 1][0]):
             return []  # over a single column, a few words and an empty row are a title
@@ -223,6 +290,7 @@ def _header_rows(rows: Sequence[Row], kinds: dict[int, str]) -> list[int]:
         return labelled + [below] * has_no_units
     # A header may hold some numbers, as in "time,1,2"; a spoilt number, as in "ca. 5", is data.
     mixed = [number for number in above if kinds[number] == "mixed"]
+    mixed = [number for number in mixed if not any(map(is_status, rows[number]))]
     if mixed and all(is_value(cell) or not re.search(r"\d", cell) for cell in rows[mixed[-1]]):
         return mixed[-1:]
     return clean[:1] if _counts_columns([rows[number] for number in clean]) else []
@@ -239,7 +307,7 @@ def _counts_columns(rows: Sequence[Row]) -> bool:
     return not starts_a_ramp and not any(cell.lstrip("-").isdecimal() for cell in below)
 
 
-def _names_first(headers: list[Row], numbers: list[int]) -> list[Row]:
+def _names_first(headers: list[Row], numbers: list[int]) -> list[int]:
     """Names stand nearest the data, unless a row of units lies between, and they all differ."""
 
     def merit(index: int) -> tuple[bool, int, int]:
@@ -247,7 +315,7 @@ def _names_first(headers: list[Row], numbers: list[int]) -> list[Row]:
         names = {label for label in headers[index] if label and label[0] not in "(["}
         return adjoins and len(numbers) - index <= 2, len(names), -index
 
-    return [headers[index] for index in sorted(range(len(headers)), key=merit, reverse=True)]
+    return sorted(range(len(headers)), key=merit, reverse=True)
 
 
 def _refuse_split_decimals(labels: Row, sample: Sequence[Row]) -> None:

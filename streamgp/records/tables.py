@@ -1,17 +1,18 @@
 """What every kind of file looks like once it is open, and how its columns are found."""
 
 import re
-import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from streamgp.notices import Tally
+from streamgp.records.cells import is_gap, is_reading, is_status
+from streamgp.signals.dates import is_time
+from streamgp.signals.grid import Block
+from streamgp.signals.names import find_name, listed
+from streamgp.signals.units import bare_name, folded, split_unit, stated_period
 
-Block = NDArray[np.float64]  # (rows, columns); NaN marks a gap
-CHUNK_ROWS = 65_536
-_UNIT = re.compile(r"[(\[].*[)\]]$")
+_UNIT_SETTING = re.compile(r"yunitlabel|(vertical|y)?units?")
 
 
 class UnknownColumnError(ValueError):
@@ -19,33 +20,76 @@ class UnknownColumnError(ValueError):
 
 
 class Hints(NamedTuple):
-    """What a user may state about a file. None means: find out."""
+    """What a user may state about a file, and how to take it. None means: find out."""
 
     separator: str | None = None  # " " stands for any run of spaces and tabs
     decimal: str | None = None
     encoding: str = "utf-8-sig"
     time_format: str | None = None  # as for datetime.strptime
     sheet: str | None = None
+    long: Sequence[str | int] | None = None  # the columns of tags and of values, in long format
+    keep_going: bool = False  # whether a row that cannot be read is a gap, and not an error
+    resample: float | None = None  # the seconds between the samples of a new grid
 
 
 class Table(ABC):
     """Columns of numbers. `headers` holds each row of labels, the names first, or nothing."""
 
-    headers: Sequence[Sequence[str]]
-    width: int
     lookahead = 1000  # rows that may be read before the first is handed on
+
+    def __init__(self, headers: Sequence[Sequence[str]], width: int, hints: Hints) -> None:
+        self.headers, self.width, self.hints, self.tally = headers, width, hints, Tally()
+        self.labels = headers  # the same in the order of the file
+        self.settings: Mapping[str, Sequence[str]] = {}  # the rows above, by their first cell
 
     @abstractmethod
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
         """Yield the rows of `columns`. Dates in the one numbered `time` become seconds."""
 
-    @abstractmethod
+    def sample(self, column: int) -> list[str]:
+        """The first cells that are not gaps, if the table has cells of text."""
+        return []
+
+    def as_cells(self) -> "Table | None":
+        """The table as rows of text, if it has rows."""
+        return None
+
     def numeric_columns(self) -> list[int]:
         """The columns that hold numbers, as opposed to text, dates or nothing."""
+        return [n for n in range(self.width) if _mostly(is_reading, self.sample(n))]
+
+    def is_dated(self, column: int) -> bool:
+        """Whether the column holds dates, times of day or durations."""
+        return _mostly(is_time, self.sample(column))
 
     def estimate_rows(self, column: int) -> int | None:
         """Roughly how many rows there are, if that is known without reading them."""
         return None
+
+    def within(self, label: str) -> tuple[str, str]:
+        """The structure that a column is part of, such as "run.", and its own name."""
+        return "", label
+
+    def unit(self, column: int, name: str) -> str:
+        """From the brackets of the label that goes by `name`, the row below it, or a setting."""
+        if not self.headers:
+            return ""
+        labels = [row[column] for row in self.labels]
+        named = [n for n, label in enumerate(labels) if bare_name(label) == bare_name(name)]
+        at = max(named, default=self.labels.index(self.headers[0]))
+        stated = [row for key, row in self.settings.items() if _UNIT_SETTING.fullmatch(folded(key))]
+        found = [split_unit(labels[at])[1], *labels[at + 1 : at + 2]]
+        found += [row[column] for row in stated if 0 < column < len(row)]
+        unit = next((each for each in found if not is_gap(each)), "")
+        name, bracketed = split_unit(unit)
+        return "" if is_gap(unit := unit if name else bracketed) else unit
+
+    def stated_sample_time(self) -> tuple[float, str] | None:
+        """From an instrument's settings, and which one says so."""
+        found = (
+            (stated_period(key, " ".join(row[1:3])), key) for key, row in self.settings.items()
+        )
+        return next(((seconds, f"the setting {key!r}") for seconds, key in found if seconds), None)
 
     @property
     def names(self) -> list[str]:
@@ -57,43 +101,17 @@ class Table(ABC):
         ]
 
     def find(self, wanted: str | int) -> list[tuple[str, int]]:
-        """The name and number of a column, or of each column of a matrix.
-
-        A name may differ from the header in letter case, spacing or a unit in brackets, as long
-        as only one column fits. What is no name is a number, counted from 0.
-        """
-        if isinstance(wanted, str) and (found := self._find_name(wanted)):
+        """The name and number of a column, or of each of a matrix. What is no name is a number."""
+        if isinstance(wanted, str) and (found := find_name(self.headers, wanted)):
             return found
         if str(wanted).isdecimal() and int(wanted) < self.width:
             return [(self.names[int(wanted)], int(wanted))]
         if not self.headers:
             known = f"there is no header, and the columns are numbered 0 to {self.width - 1}"
         else:
-            labels = [repr(label) for label in self.headers[0] if label]
-            known = "the columns are " + ", ".join(labels[:30] + ["..."] * (len(labels) > 30))
+            known = f"the columns are {listed(self.headers[0])}"
         raise UnknownColumnError(f"no column {wanted!r}; {known}")
 
-    def _find_name(self, name: str) -> list[tuple[str, int]]:
-        spellings: tuple[tuple[str, Callable[[str], str]], ...] = (
-            (name, str),
-            (_folded(name), _folded),
-            (_folded(name), bare_name),
-        )
-        for key, spell in spellings:
-            for labels in self.headers:
-                numbers = [n for n, label in enumerate(labels) if label and spell(label) == key]
-                if len(numbers) > 1:
-                    raise ValueError(f"{name!r} fits columns {numbers}; give one of these numbers")
-                if numbers:
-                    return [(name, numbers[0])]
-        part = re.compile(re.escape(name) + r"\.\d+")
-        return [(label, n) for n, label in enumerate(self.names) if part.fullmatch(label)]
 
-
-def _folded(label: str) -> str:
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", label).casefold())
-
-
-def bare_name(label: str) -> str:
-    """A label without case, spacing or unit: "Time Stamp (s)" gives "timestamp"."""
-    return _UNIT.sub("", _folded(label))
+def _mostly(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
+    return 2 * sum(map(test, cells)) > len(cells) - sum(map(is_status, cells))

@@ -1,38 +1,37 @@
 """Text tables: CSV, TSV and columns between spaces, from a file or from lines as they arrive."""
 
+import copy
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
-from streamgp.records.layout import COMMENT_MARKS, detect_layout, read_head, whole_rows
-from streamgp.records.rows import SUMMARY_WORDS, CellTable, RowParser
-from streamgp.records.tables import CHUNK_ROWS, Block, Hints
+from streamgp.records.cells import is_number, to_number
+from streamgp.records.layout import COMMENT_MARKS, SPACES, detect_layout, read_head, whole_rows
+from streamgp.records.rows import SUMMARY, CellTable, Line, RowParser
+from streamgp.records.tables import Hints
+from streamgp.signals.grid import FIRST_STAMPS, Block
 
 _CHUNK_CHARACTERS = 1 << 18
-# A line that starts like a blank line, a comment or a row of totals needs a closer look.
-_INITIALS = "".join(word[0] + word[0].upper() for word in ("\n", *COMMENT_MARKS, *SUMMARY_WORDS))
-_SUSPECT = np.isin(np.arange(256), list(_INITIALS.encode())).astype(np.uint8)
+_NO_DATA = re.compile(rf"""\n[ \t"]*({"|".join(COMMENT_MARKS)}|{SUMMARY}\b)""", re.IGNORECASE)
 
 
 class LineTable(CellTable):
     """A table whose lines arrive one by one. Each row is handed on as soon as it is complete."""
 
-    lookahead = 5
+    lookahead = 1
 
     def __init__(self, lines: Iterable[str], hints: Hints) -> None:
-        self._lines = iter(lines)
-        self._head = read_head(self._lines, self.lookahead)
-        super().__init__(detect_layout(self._head, hints.separator), hints)
-
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        parser = self.parser(columns, time)
-        for index, line in enumerate(chain(self._head, whole_rows(self._lines))):
-            if index >= self.layout.start and (row := parser.parse_line(line, index + 1)):
-                yield np.array([row])
+        rows = _rows(lines, hints)
+        head = read_head(rows, FIRST_STAMPS)
+        layout = detect_layout(head, hints.separator)
+        body = islice(enumerate(chain(head, rows), 1), layout.start, None)
+        super().__init__(layout, hints, lambda: body)
 
 
 class TextTable(CellTable):
@@ -41,8 +40,8 @@ class TextTable(CellTable):
     def __init__(self, source: Path | TextIO, hints: Hints) -> None:
         self._source, self.hints = source, hints
         with self._open() as file:
-            self._head = read_head(file)
-        super().__init__(detect_layout(self._head, hints.separator), hints)
+            self._head = read_head(_rows(file, hints))
+        super().__init__(detect_layout(self._head, hints.separator), hints, self._lines)
 
     def estimate_rows(self, column: int) -> int | None:
         if not isinstance(self._source, Path):
@@ -52,30 +51,29 @@ class TextTable(CellTable):
         return round(len(body) * (1 + rest / sum(map(len, body))))
 
     def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        from streamgp.records.scanner import NO_MARK, scan  # Numba is slow to import
+        parser = RowParser(self, columns, time)
+        for number, lines in self._batches():
+            if (block := _at_once(lines, parser)) is not None:
+                parser.note_data(len(block))
+                yield block
+            else:
+                yield from parser.parse_block(enumerate(lines, number))
+        parser.finish()
 
-        parser = self.parser(columns, time)
-        slots = np.full(self.width, -1)
-        slots[list(columns)] = range(len(columns))
-        iso_column = time if time is not None and parser.clock else -1
-        suspect = _SUSPECT | (parser.clock is not None and not parser.clock.is_iso)
-        odd_rows = np.empty((CHUNK_ROWS, 3), dtype=np.int64)
-        line, text = self.layout.start + 1, _as_bytes("".join(self._head[self.layout.start :]))
+    def _lines(self) -> Iterator[Line]:
+        return chain.from_iterable(enumerate(lines, number) for number, lines in self._batches())
+
+    def _batches(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows of data, with the number of each batch's first line."""
+        number, lines = self.layout.start + 1, self._head[self.layout.start :]
         with self._open() as file:
             if isinstance(self._source, Path):
                 file.read(sum(map(len, self._head)))
-            while text := text + _whole_lines(file, _CHUNK_CHARACTERS - len(text)):
-                decimal = ord(parser.decimal) if parser.decimal else NO_MARK
-                if parser.decimal == self.layout.separator:
-                    decimal = NO_MARK
-                marks = ord(self.layout.separator), decimal, iso_column, parser.fewest_cells
-                values = np.empty((min(CHUNK_ROWS, len(text) // len(columns) + 1), len(columns)))
-                array = np.frombuffer(text, dtype=np.uint8)
-                n_rows, n_odd, n_bytes = scan(array, slots, marks, suspect, values, odd_rows)
-                if not n_rows:
-                    raise ValueError(f"line {line} opens a quote that is never closed")
-                yield from _completed(values[:n_rows], odd_rows[:n_odd], text, line, parser)
-                line, text = line + n_rows, text[n_bytes:]
+            while lines:
+                yield number, lines
+                number, lines = number + len(lines), file.readlines(_CHUNK_CHARACTERS)
+                if '"' in "".join(lines) and not self.hints.keep_going:
+                    lines = list(whole_rows(lines, file))
 
     def _open(self) -> AbstractContextManager[TextIO]:
         source = self._source
@@ -87,35 +85,49 @@ def open_text(file: Path | int, hints: Hints) -> TextIO:
     return open(file, encoding=hints.encoding, errors="replace", closefd=isinstance(file, Path))
 
 
-def _whole_lines(file: TextIO, size: int) -> bytes:
-    return _as_bytes(file.read(max(size, 0)) + file.readline())
+def _rows(lines: Iterable[str], hints: Hints) -> Iterator[str]:
+    """Where lines may be torn, a lone quote must not swallow those that follow."""
+    each = iter(lines)
+    return each if hints.keep_going else whole_rows(each, each)
 
 
-def _as_bytes(lines: str) -> bytes:
-    return (lines if lines[-1:] in "\n" else lines + "\n").encode()
+def _at_once(lines: list[str], parser: RowParser) -> Block | None:
+    """NumPy's reading of plain rows. None if any needs a closer look, which is far slower."""
+    layout, numbers = parser.layout, [n for n in parser.columns if n not in parser.stamp]
+    if not lines[0].strip() or lines[-1].count('"') % 2 or " -> " in lines[0]:
+        return None
+    starts_with_value = 0 in numbers + parser.stamp or all(map(is_number, layout.filled(0) or "x"))
+    if not starts_with_value and _NO_DATA.search("\n" + "".join(lines)):
+        return None
+    kinds = [
+        "f8" if n in numbers else "O" if n in parser.stamp else "U1" for n in range(parser.width)
+    ]
+    if kinds[0] == "U1" and starts_with_value:
+        kinds[0] = "f8"  # so that "Total" or a comment fails here
+    attempts: list[dict[Any, Any]] = [] if parser.decimal == "," else [{}]
+    if parser.decimal:
+        convert = partial(to_number, decimal=parser.decimal)
+        attempts.append({n: convert for n, kind in enumerate(kinds) if kind == "f8"})
+    separator = None if layout.separator == SPACES else layout.separator
+    options: dict[str, Any] = {"comments": None, "delimiter": separator, "quotechar": '"'}
+    for converters in attempts:
+        with suppress(ValueError):
+            table = np.loadtxt(
+                lines, [("", kind) for kind in kinds], converters=converters, **options
+            ).ravel()
+            return _chosen(table, parser) if len(table) == len(lines) else None
+    return None
 
 
-def _completed(
-    values: Block, odd_rows: np.ndarray, text: bytes, first_line: int, parser: RowParser
-) -> Iterator[Block]:
-    """Yield `values` with the odd rows parsed. The rows above a bad one are yielded first, since
-    the caller may want no more than those."""
-    dropped: list[int] = []
-    done = 0
-    try:
-        for row, start, end in odd_rows.tolist():
-            if row > done:
-                parser.note_data()
-            done = row
-            parsed = parser.parse_line(text[start:end].decode(), first_line + row)
-            if parsed is None:
-                dropped.append(row)
-            else:
-                values[row] = parsed
-            done += 1
-        if done < len(values):
-            parser.note_data()
-    except ValueError:
-        yield np.delete(values[:done], dropped, axis=0)
-        raise
-    yield np.delete(values, dropped, axis=0) if dropped else values
+def _chosen(table: np.ndarray, parser: RowParser) -> Block:
+    block, clock = np.empty((len(table), len(parser.columns))), copy.copy(parser.clock)
+    for values, column in zip(block.T, parser.columns, strict=True):
+        if clock and column == parser.time:
+            stamps = zip(*(table[f"f{n}"].tolist() for n in parser.stamp), strict=True)
+            values[:] = [clock.seconds(" ".join(parts).strip()) for parts in stamps]
+        else:
+            values[:] = table[f"f{column}"]
+            if parser.decimal is None and (values > np.floor(values)).any():
+                parser.decimal = "."
+    parser.clock = clock  # only now, as after a failure the rows are read again
+    return block

@@ -93,7 +93,9 @@ def plot_nonlinearity(
         axis.plot(line[:, direction], curves[:, h], color=color, label=f"h = {h}")
     rug = {"color": MEASURED, "ms": 7, "transform": axis.get_xaxis_transform()}
     axis.plot(centres, np.full(len(centres), 0.03), "|", label="active windows", **rug)
-    name = shortened(assessment.columns.outputs[assessment.position(output)])
+    name = drawing.labelled(
+        assessment.columns.outputs[assessment.position(output)], assessment.units
+    )
     drawing.finish(axis, f"z{direction + 1}", f"added to {name}")
 
 
@@ -106,13 +108,14 @@ def plot_steady_state(axis: Any, assessment: Assessment, output: Output = None) 
     colors = drawing.colours([assessment.columns.names.index(name) for name in curves])
     several, across = len(curves) > 1, "constant input (% of its range)"
     for (name, (levels, outputs, rates)), color in zip(curves.items(), colors, strict=True):
-        values, label = (rates if ramps else outputs)[:, o], f"constant {shortened(name)}"
+        values = (rates if ramps else outputs)[:, o]
+        label = f"constant {drawing.labelled(name, assessment.units)}"
         if several:
             axis.plot(np.linspace(0, 100, len(levels)), values, color=color, label=label)
         else:
             axis.plot(levels, values, ".-", color=color)
             across = label
-    name = shortened(assessment.columns.outputs[o])
+    name = drawing.labelled(assessment.columns.outputs[o], assessment.units)
     drawing.finish(axis, across, f"change of {name} a sample" if ramps else f"steady {name}")
 
 

@@ -56,8 +56,8 @@ class Assessment:
     ) -> None:
         self.predictor, self.columns = model.predictor(), model.columns
         self.summary, self.history = model.summary(), model.history
-        self.sample_time = model.options.sample_time
-        self.record = self.columns.record(u, y)[0]
+        self.sample_time, self.units = model.options.sample_time, model.units
+        self.record = model.placed(u, y)[0].record
         self.y, inputs = np.hsplit(self.record, [len(self.columns.outputs)])
         self.u = inputs if self.columns.inputs else None
         check_count(init, f"init, for {len(self.y):,} samples,", 0, max(len(self.y) - 1, 0))

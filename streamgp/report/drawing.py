@@ -1,16 +1,22 @@
 """What the plots share: colours, labels that stay text, and long series at a plot's resolution."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from streamgp.compiled import Floats
+from streamgp.signals.units import with_unit
 
 MEASURED, MODEL, LINEAR, WARNING = "#3d4450", "#1f6fd0", "#e08a1e", "#c9372c"
 SERIES = (MODEL, LINEAR, "#2c9465", "#9553b8", WARNING, "#6d7785")
 _COLUMNS = 600
 _LONGEST_LABEL = 24
+
+
+def labelled(name: str, units: Mapping[str, str]) -> str:
+    """A signal's name for an axis, with its unit if that is known."""
+    return with_unit(shortened(name), shortened(units.get(name, "")))
 
 
 def shortened(name: str) -> str:

@@ -14,6 +14,7 @@ from streamgp.optional import require
 from streamgp.report.assessment import Assessment
 from streamgp.report.findings import findings
 from streamgp.report.panels import Panel, chapters
+from streamgp.signals.units import with_unit
 
 _STYLE = {
     "svg.fonttype": "none",  # text stays text, in the browser's fonts
@@ -70,7 +71,9 @@ def _about_record(assessment: Assessment) -> str:
 
 
 def _section(assessment: Assessment, o: int) -> str:
-    parts = [f'<section id="output-{o}"><h2>{escape(assessment.columns.outputs[o])}</h2>']
+    name = assessment.columns.outputs[o]
+    title = escape(with_unit(name, assessment.units.get(name)))
+    parts = [f'<section id="output-{o}"><h2>{title}</h2>']
     parts.append('<ul class="findings">')
     for good, text in findings(assessment, o):
         parts.append(f'<li class="{"good" if good else "doubt"}">{escape(text)}</li>')

@@ -11,6 +11,7 @@ from streamgp.report import drawing
 from streamgp.report.assessment import BAND, OUTSIDE, Assessment
 from streamgp.report.drawing import LINEAR, MEASURED, MODEL, SERIES, WARNING, shortened
 from streamgp.report.residuals import spectrum
+from streamgp.signals.units import with_unit
 
 Output = int | str | None
 _DETAIL = 200  # samples in a close-up
@@ -40,7 +41,9 @@ def _compare(axis: Any, assessment: Assessment, o: int, start: int, stop: int) -
     drawing.shade(axis, simulated[: len(std)], BAND * std, start)
     drawing.frame(axis, assessment.y[:, o])
     axis.margins(x=0)
-    drawing.finish(axis, "sample", shortened(assessment.columns.outputs[o]))
+    drawing.finish(
+        axis, "sample", drawing.labelled(assessment.columns.outputs[o], assessment.units)
+    )
 
 
 def plot_error(axis: Any, assessment: Assessment, output: Output = None) -> None:
@@ -52,7 +55,8 @@ def plot_error(axis: Any, assessment: Assessment, output: Output = None) -> None
     drawing.shade(axis, 0 * reach, reach, init)
     drawing.frame(axis, np.append(errors, -errors))
     axis.margins(x=0)
-    drawing.finish(axis, "sample", "free-run error")
+    unit = shortened(assessment.units.get(assessment.columns.outputs[o], ""))
+    drawing.finish(axis, "sample", with_unit("free-run error", unit))
 
 
 def plot_spectrum(axis: Any, assessment: Assessment, output: Output = None) -> None:

@@ -11,6 +11,8 @@ from streamgp.compiled import Floats
 from streamgp.identifier import Identifier
 from streamgp.river.keys import Features, Keys, number
 from streamgp.signals.arrays import LARGEST_VALUE, as_signals
+from streamgp.signals.frames import Stamps, take_apart
+from streamgp.signals.placing import shared_stamps
 
 if TYPE_CHECKING:
     from river.proba import Gaussian
@@ -20,6 +22,8 @@ TARGET = "y"
 
 class Adapter(base.Estimator):
     """Feeds `identifier`, which is there for everything else: summary, simulate, save."""
+
+    _has_memory = True  # whether the order and the spacing of rows matter
 
     def __init__(self, sparse: bool | None, **options: Any) -> None:
         self.identifier = Identifier(output_names=[TARGET], **options)
@@ -55,10 +59,15 @@ class Adapter(base.Estimator):
         keys.observe(x)
 
     def _learn_frame(self, X: Any, y: Any) -> None:
-        targets = as_signals(y, TARGET).values
-        keys, values = ([], targets[:, :0]) if X is None else frame_values(X)
-        if targets.shape != (len(values), 1):
-            raise ValueError(f"y must be one column of {len(values)} values, not {targets.shape}")
+        target = as_signals(y, TARGET)
+        keys, values, stamps = ([], target.values[:, :0], None) if X is None else frame_values(X)
+        if (shape := target.values.shape) != (len(values), 1):
+            raise ValueError(f"y must be one column of {len(values)} values, not {shape}")
+        stamps = shared_stamps(stamps, target.stamps) if self._has_memory else None
+        placed = self.identifier.placed_next(np.hstack([target.values, values]), stamps)
+        targets, values = np.hsplit(placed.record, [1])
+        if not placed.follows:
+            self.identifier.new_record()
         # Rows go one by one until the keys are known and settled, and the rest as one block.
         done = 0
         while done < len(values) and (not done or self._keys.undecided()):
@@ -69,6 +78,7 @@ class Adapter(base.Estimator):
             self.identifier.learn(self._block_to_learn(self._rows(keys, rest)), targets[done:, 0])
             for extreme in (np.fmin, np.fmax):
                 self._keys.observe(dict(zip(keys, extreme.reduce(rest).tolist(), strict=True)))
+        self.identifier.keep_time(placed)
 
     def _rows(self, keys: list[Hashable], values: Floats) -> Floats:
         """A frame's values (n, len(keys)) as rows of the known keys."""
@@ -116,10 +126,10 @@ class RegressorAdapter(Adapter, base.Regressor):
         return row
 
 
-def frame_values(X: Any) -> tuple[list[Hashable], Floats]:
-    """The column labels (k,) and values (n, k) of any data frame that River accepts."""
-    frame = utils.dataframe.into_frame(X)
-    values = np.empty(frame.shape)
-    for column, series in zip(values.T, frame.iter_columns(), strict=True):
-        column[:] = as_signals(series.to_numpy(), repr(series.name)).values[:, 0]
-    return list(frame.columns), values
+def frame_values(X: Any) -> tuple[list[Hashable], Floats, Stamps | None]:
+    """The labels (k,), values (n, k) and times of any data frame that River accepts."""
+    frame = take_apart(utils.dataframe.into_frame(X).to_native(), "X")
+    values = np.empty(frame.values.shape)
+    for column, given, label in zip(values.T, frame.values.T, frame.labels, strict=True):
+        column[:] = as_signals(given, repr(label)).values[:, 0]
+    return frame.labels, values, frame.stamps

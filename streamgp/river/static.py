@@ -30,6 +30,8 @@ class GPRegressor(RegressorAdapter):
     0.25
     """
 
+    _has_memory = False
+
     def __init__(
         self,
         *,
@@ -62,7 +64,7 @@ class GPRegressor(RegressorAdapter):
 
     def predict_many(self, X: Any) -> Any:
         """The mean for each row of a data frame, as a series of the same library."""
-        rows = self._rows(*frame_values(X))
+        rows = self._rows(*frame_values(X)[:2])
         means = np.zeros(len(rows))
         if self._started and len(rows):
             means = self.identifier.forecast(np.where(np.isnan(rows), self._means(), rows))

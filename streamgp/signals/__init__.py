@@ -1,1 +1,1 @@
-"""Signals in memory: frames, names, gaps and lags."""
+"""Signals in memory: frames, names, units, the time grid, gaps and lags."""

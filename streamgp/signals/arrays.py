@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats
+from streamgp.signals.frames import Stamps, take_apart
 
 LARGEST_VALUE = 1e100  # squares and their sums must stay finite
 
@@ -13,8 +14,10 @@ class Signals(NamedTuple):
     """Samples of one or more signals."""
 
     values: Floats  # (n, k), a fresh C-ordered array; NaN marks a gap
-    names: tuple[str, ...] | None  # a data frame's column names, or a series' name
+    names: tuple[str, ...] | None  # a data frame's column names, or a series' name, as text
     flat: bool  # whether it was given in one dimension
+    stamps: Stamps | None = None  # from a frame's index or column of times
+    numbered: bool = False  # whether it has pandas' default labels 0, 1, ..., which name nothing
 
     def labels(self, letter: str) -> tuple[str, ...]:
         """The given names, or u0, u1, ... for the letter "u"."""
@@ -22,13 +25,15 @@ class Signals(NamedTuple):
 
     def ordered(self, names: tuple[str, ...], role: str, strict: bool = True) -> Floats:
         """The values, in the order of `names` if they bear those. `strict` refuses other names."""
-        if not self.names or self.names == names:
+        numbers = tuple(map(str, range(self.values.shape[1])))
+        own = numbers if self.numbered else self.names
+        if not own or own == names:
             return self.values
-        if set(self.names) == set(names):
-            return self.values.take([self.names.index(name) for name in names], axis=1)
-        if strict:
-            raise ValueError(f"{role} has the columns {list(self.names)}, not {list(names)}")
-        return self.values
+        if set(own) != set(names):
+            if strict and not self.numbered:
+                raise ValueError(f"{role} has the columns {list(own)}, not {list(names)}")
+            names = numbers if set(own) == set(numbers) else own
+        return self.values.take([own.index(name) for name in names], axis=1)
 
 
 def as_signals(data: Any, role: str) -> Signals:
@@ -36,10 +41,10 @@ def as_signals(data: Any, role: str) -> Signals:
 
     None, NaN, masked values and infinities become gaps. `role` names the argument in errors.
     """
-    names = _names(data)
-    if names is not None and len(set(names)) < len(names):
-        raise ValueError(f"{role} has two columns with the same name: {list(names)}")
-    values = _numbers(data, role)
+    labels, given, stamps = take_apart(data, role)
+    numbered = bool(labels) and all(str(n) == str(k) and n != str(k) for k, n in enumerate(labels))
+    names = tuple(map(str, labels)) if labels and "" not in labels and not numbered else None
+    values = _numbers(given, role)
     if values.ndim > 2:
         raise ValueError(f"{role} must have shape (n,) or (n, k), not {values.shape}")
     flat = values.ndim < 2
@@ -50,7 +55,7 @@ def as_signals(data: Any, role: str) -> Signals:
         if np.isfinite(values[huge]).any():
             raise ValueError(f"{role} has values beyond ±{LARGEST_VALUE:g}; rescale it")
         values[huge] = np.nan
-    return Signals(values, names, flat)
+    return Signals(values, names, flat, stamps, numbered)
 
 
 def check_lengths(inputs: Floats, outputs: Floats, role: str = "u") -> None:
@@ -59,13 +64,6 @@ def check_lengths(inputs: Floats, outputs: Floats, role: str = "u") -> None:
             f"{role} has {len(inputs)} samples, but y has {len(outputs)}: "
             "their lengths must be equal"
         )
-
-
-def _names(data: Any) -> tuple[str, ...] | None:
-    labels = list(data.columns) if hasattr(data, "columns") else [getattr(data, "name", None)]
-    if labels and all(isinstance(label, str) and label for label in labels):
-        return tuple(map(str, labels))
-    return None
 
 
 def _numbers(data: Any, role: str) -> Floats:

@@ -3,18 +3,29 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Floats, Ints
 from streamgp.signals.arrays import LARGEST_VALUE, Signals, as_signals, check_lengths
 from streamgp.signals.checks import check_count
+from streamgp.signals.frames import Stamps
+from streamgp.signals.placing import Placed, place, shared_stamps, starting_rows
 
 MOST_SIGNALS = 256
 MOST_OUTPUTS = 32
 LONGEST_RUN = 100_000_000
 _NO_SIGNALS = Signals(np.zeros((0, 0)), None, False)
+
+
+class FreeRun(NamedTuple):
+    """What a simulation is asked to do."""
+
+    record: Floats  # (n, S)
+    rows: Ints | slice  # those of the record that stand for the rows of u
+    known: int  # the samples up to the last of y_init
+    flat: bool | None  # whether y_init was one-dimensional, if there was one
 
 
 @dataclass(frozen=True)
@@ -61,33 +72,55 @@ class Columns:
         return self.outputs + self.inputs
 
     def record(self, u: Any, y: Any) -> tuple[Floats, bool]:
-        """The record (n, S) of u and y, and whether y was one-dimensional."""
-        outputs, flat = self.output_values(y, "y")
-        inputs = self.input_values(u, len(outputs) if u is None else None)
-        check_lengths(inputs, outputs)
-        return np.concatenate([outputs, inputs], axis=1), flat
+        """The record (n, S) of u and y on the time grid, and whether y was one-dimensional."""
+        placed, flat = self.placed(u, y)
+        return placed.record, flat
 
-    def free_run(self, u: Any, steps: int | None) -> Floats:
-        """The record (n, S) of u, with every output unknown."""
+    def placed(self, u: Any, y: Any, sample_time: float | None = None) -> tuple[Placed, bool]:
+        """The same, with where each row went. Times have to show the `sample_time`."""
+        rows, stamps, flat = self.stamped(u, y)
+        return place(rows, stamps, sample_time), flat
+
+    def stamped(self, u: Any, y: Any) -> tuple[Floats, Stamps | None, bool]:
+        """The rows (n, S) as they were given, their times, and whether y was one-dimensional."""
+        outputs = self._outputs(y, "y")
+        inputs = self._inputs(u, len(outputs.values))
+        check_lengths(inputs.values, outputs.values)
+        rows = np.concatenate([outputs.values, inputs.values], axis=1)
+        return rows, shared_stamps(inputs.stamps, outputs.stamps), outputs.flat
+
+    def free_run(
+        self, u: Any, y_init: Any, steps: int | None, sample_time: float | None = None
+    ) -> FreeRun:
+        """The record of u on the time grid, with no outputs but y_init."""
         if steps is not None:
             check_count(steps, "steps", 0, LONGEST_RUN)
         elif u is None and not self.inputs:
             raise ValueError("with no input, give the number of samples as steps=")
-        inputs = self.input_values(u, steps)
-        if steps is not None and steps != len(inputs):
-            raise ValueError(f"steps is {steps}, but u has {len(inputs)} samples")
-        return np.concatenate([np.full((len(inputs), len(self.outputs)), np.nan), inputs], axis=1)
+        inputs, q = self._inputs(u, steps or 0), len(self.outputs)
+        count = len(inputs.values)
+        if steps is not None and steps != count:
+            raise ValueError(f"steps is {steps}, but u has {count} samples")
+        rows = np.concatenate([np.full((count, q), np.nan), inputs.values], axis=1)
+        placed = place(rows, inputs.stamps, sample_time)
+        if y_init is None:
+            return FreeRun(placed.record, placed.rows, 0, None)
+        given = self._outputs(y_init, "y_init")
+        if (known := len(given.values)) > count:
+            raise ValueError(f"y_init has {known} samples, but the whole run has only {count}")
+        at = starting_rows(placed, inputs.stamps, known, given.stamps)
+        placed.record[at, :q] = given.values
+        return FreeRun(placed.record, placed.rows, at.max(initial=-1) + 1, given.flat and q == 1)
 
-    def input_values(self, u: Any, count: int | None) -> Floats:
+    def _inputs(self, u: Any, count: int) -> Signals:
         if u is None and self.inputs:
             raise ValueError(f"u is None, but the model has the inputs {list(self.inputs)}")
         if u is None:
-            return np.zeros((count or 0, 0))
+            return Signals(np.zeros((count, 0)), None, False)
         return _ordered(as_signals(u, "u"), "u", self.inputs, self.named_inputs)
 
-    def output_values(self, y: Any, role: str) -> tuple[Floats, bool]:
-        signals = as_signals(y, role)
-        return _ordered(signals, role, self.outputs, self.named_outputs), signals.flat
+    def _outputs(self, y: Any, role: str) -> Signals:
+        return _ordered(as_signals(y, role), role, self.outputs, self.named_outputs)
 
 
 def one_sample(given: Any, role: str, names: tuple[str, ...]) -> list[float]:
@@ -101,8 +134,9 @@ def one_sample(given: Any, role: str, names: tuple[str, ...]) -> list[float]:
             return values
     if given is None:
         return [math.nan] * len(names)
-    if is_labelled(given):
-        if unknown := [key for key in list(given.keys()) if key not in names]:
+    if is_labelled(given, names):
+        given = {str(key): value for key, value in given.items()}
+        if unknown := [key for key in given if key not in names]:
             raise ValueError(f"{role} has the key {unknown[0]!r}, but the model has {list(names)}")
         given = [given.get(name) for name in names]
     row = as_signals(given, role).values.ravel()
@@ -111,11 +145,16 @@ def one_sample(given: Any, role: str, names: tuple[str, ...]) -> list[float]:
     return row.tolist()
 
 
-def is_labelled(sample: Any) -> bool:
-    """Whether one sample is a mapping, or a row of a data frame with names."""
-    if isinstance(sample, Mapping):
+def is_labelled(sample: Any, names: Sequence[str] | None) -> bool:
+    """Whether one sample is a mapping, or a frame's row whose labels are text or the `names`."""
+    if isinstance(sample, Mapping) or not hasattr(sample, "keys"):
+        return isinstance(sample, Mapping)
+    keys = list(sample.keys())
+    if all(isinstance(key, str) for key in keys):
         return True
-    return hasattr(sample, "keys") and all(isinstance(key, str) for key in list(sample.keys()))
+    if names is None:  # a slice of one signal has one label, which is no name
+        return len(keys) > 1 and keys != list(range(len(keys)))
+    return set(map(str, keys)) == set(names)
 
 
 def checked_names(names: Iterable[str] | None, role: str) -> tuple[str, ...] | None:
@@ -127,13 +166,13 @@ def checked_names(names: Iterable[str] | None, role: str) -> tuple[str, ...] | N
     return listed
 
 
-def _ordered(signals: Signals, role: str, names: tuple[str, ...], named: bool) -> Floats:
+def _ordered(signals: Signals, role: str, names: tuple[str, ...], named: bool) -> Signals:
     values = signals.ordered(names, role, strict=named and not signals.flat)
     if signals.flat and not len(values):
-        return np.zeros((0, len(names)))
+        values = np.zeros((0, len(names)))
     if values.shape[1] != len(names):
         shape = (len(values),) if signals.flat else values.shape
         raise ValueError(
             f"{role} has shape {shape}, but the model needs {len(names)} columns: {list(names)}"
         )
-    return values
+    return signals._replace(values=values)

@@ -1,5 +1,6 @@
 """The manifest: its three tiers, and of the predictor tier the signals, options and live state."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
@@ -9,6 +10,9 @@ from streamgp.online.supervisor import Supervisor
 from streamgp.options import Isotropic, Options
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.columns import Columns, checked_names
+from streamgp.signals.frames import Stamps
+from streamgp.signals.grid import FIRST_STAMPS
+from streamgp.signals.units import checked_units
 from streamgp.storage.learning import read_learning, write_learning
 from streamgp.storage.members import Plant, read_members, write_members
 from streamgp.storage.search import read_search, write_search
@@ -26,6 +30,8 @@ class Saved(NamedTuple):
     columns: Columns | None = None
     flat: bool = True
     stream: Stream | None = None
+    units: Mapping[str, str] = {}
+    latest: tuple[int, Stamps] | None = None  # the last times of a frame, at so many samples
 
 
 def write_manifest(saved: Saved) -> dict[str, Any]:
@@ -33,6 +39,7 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
         "options": asdict(saved.options),
         "stated_names": dict(zip(("inputs", "outputs"), saved.stated_names, strict=True)),
         "frozen": saved.frozen,
+        "units": {"signals": list(saved.units), "units": list(saved.units.values())},
     }
     if saved.stream is None or saved.columns is None:
         return {"predictor": predictor}
@@ -52,6 +59,9 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
         "filled": stream.history,
         "waiting": stream.waiting,
     }
+    if saved.latest is not None:
+        count, (origin, seconds, _) = saved.latest
+        predictor["live"]["clock"] = {"samples": count, "origin": origin, "seconds": seconds}
     predictor["ensemble"] = write_members(supervisor.core, supervisor.members)
     learning, search = write_learning(supervisor), write_search(supervisor)
     return {"predictor": predictor, "learning": learning, "search": search}
@@ -64,7 +74,7 @@ def read_manifest(manifest: Fields) -> Saved:
         checked_names(stated.texts(key), key) if stated.has(key) else None
         for key in ("inputs", "outputs")
     )
-    saved = Saved(options, (inputs, outputs), predictor.flag("frozen"))
+    saved = Saved(options, (inputs, outputs), predictor.flag("frozen"), units=_units(predictor))
     if not any(map(predictor.has, ("signals", "live", "ensemble"))):
         return saved
 
@@ -80,7 +90,27 @@ def read_manifest(manifest: Fields) -> Saved:
     supervisor.frozen = saved.frozen
     read_learning(manifest.child("learning"), plant, supervisor)
     read_search(manifest.child("search", {}), plant, supervisor)
-    return saved._replace(columns=columns, flat=flat, stream=_stream(live, plant, supervisor))
+    stream, latest = _stream(live, plant, supervisor), _latest(live)
+    return saved._replace(columns=columns, flat=flat, stream=stream, latest=latest)
+
+
+def _units(predictor: Fields) -> dict[str, str]:
+    """Two lists, so that no signal's name is taken for a key of the format."""
+    if not predictor.has("units"):
+        return {}
+    given = predictor.child("units")
+    signals, units = given.texts("signals"), given.texts("units")
+    given.check(len(units) == len(signals), "units", "have one entry for each of the signals")
+    return checked_units(dict(zip(signals, units, strict=True)))
+
+
+def _latest(live: Fields) -> tuple[int, Stamps] | None:
+    if not live.has("clock"):
+        return None
+    clock = live.child("clock")
+    seconds = clock.floats("seconds", (range(1, FIRST_STAMPS + 1),))
+    origin = clock.number("origin", -LARGEST_VALUE, LARGEST_VALUE)
+    return clock.integer("samples"), Stamps(origin, seconds)
 
 
 def _options(given: Fields) -> Options:
