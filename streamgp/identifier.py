@@ -291,7 +291,7 @@ class Identifier:
 
     @property
     def n_skipped(self) -> int:
-        """Samples that could not be learned because their window touched a gap or an outlier."""
+        """Samples that were set aside, or whose window touched a gap."""
         return self._stream.n_skipped if self._stream else 0
 
     @property
@@ -316,6 +316,19 @@ class Identifier:
         return {name: lags_read(model, columns, o) for o, name in enumerate(columns.outputs)}
 
     @property
+    def tracked_lags(self) -> dict[str, dict[str, list[int]]]:
+        """For each output, the lags of each signal on which it depends in the recent data."""
+        if self._stream is None:
+            return {}
+        relevance, names = self._stream.supervisor.relevance, self.input_names + self.output_names
+        return {
+            output: {
+                name: lags for name, lags in zip(names, relevance.lags(o), strict=True) if lags
+            }
+            for o, output in enumerate(self.output_names)
+        }
+
+    @property
     def members(self) -> dict[str, list[Member]]:
         """For each output, the models that are averaged: family, size, weight, held-out error."""
         if self._stream is None:
@@ -328,7 +341,7 @@ class Identifier:
         """Short texts on what the data could not tell, or what was done with them."""
         if self._stream is None:
             return []
-        return [notice.worded(self.columns.names) for notice in self._stream.supervisor.findings]
+        return [notice.worded(self.columns.names) for notice in self._stream.supervisor.notices]
 
     def summary(self) -> str:
         """A few lines on what was learned."""

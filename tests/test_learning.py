@@ -11,6 +11,7 @@ import pytest
 from streamgp import Identifier, load
 from streamgp.models.lag_gp.live import Live
 from streamgp.models.lag_gp.state import LagState
+from streamgp.models.lag_gp.step import Reading
 from streamgp.online.shadow import ShadowEvaluation
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
 
@@ -63,7 +64,9 @@ def test_the_one_sample_path_gives_the_block_paths_model(source):
     record[1300, 0], record[1350, -1] = np.nan, np.nan
 
     start = core.model()
-    by_sample = Live(start, record, record[:1024], 0).snapshot(1400)[0]
+    by_sample = Live(start, record, record[:1024], [Reading.EXACT] * len(core.learners)).snapshot(
+        1400
+    )[0]
     core.absorb(record, 1024, 1024, 1.0)
     by_block = core.model()
     sizes = [sum(p.active.size for p in each.posteriors) for each in (start, by_sample, by_block)]

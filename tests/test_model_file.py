@@ -149,8 +149,9 @@ def test_a_refusal_names_its_cause(model, tmp_path, place, value, message):
 
 def test_a_family_migrates_its_own_arrays(model, tmp_path, monkeypatch):
     manifest = manifest_of(model, tmp_path) | {"search": None}
-    for member in manifest["predictor"]["ensemble"]["members"]:
-        member["arrays"] = {"wrapped": member["arrays"]}
+    for owner in (manifest["predictor"], *manifest["learning"]["former"]):
+        for member in owner["ensemble"]["members"]:
+            member["arrays"] = {"wrapped": member["arrays"]}
     monkeypatch.setattr(MultiOutputLearner, "version", MultiOutputLearner.version + 1)
     monkeypatch.setattr(MultiOutputLearner, "migrate", lambda arrays, _: arrays["wrapped"])
     assert np.array_equal(loaded(manifest, tmp_path).forecast(U), model.forecast(U))

@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from math import isfinite, isnan, nan
@@ -22,6 +23,8 @@ from streamgp.records.text import open_text
 
 _WARMUP = 16  # learned samples before a new model's error bars mean much
 _JOINS = 4.0  # a first row with a higher score does not continue the saved record
+_NOTICE_PERIOD = 256  # samples
+_COUNTS = re.compile(r"[\d,]+ samples? (?=set aside)|: \d[-\d, ]*( and others)?$")
 _PARTS = ("measured", "predicted", "std", "score")
 Results = list[tuple[float, float, float, float]]  # the parts, for each output
 
@@ -114,6 +117,7 @@ def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Nam
     writer = _Writer(model.output_names, feed.has_time, arguments.json)
     checkpoints = Checkpoints(model, arguments.checkpoint, arguments.every)
     young, scored_from, may_not_join = True, 0, model.n_samples > 0 and not replayed
+    told: set[str] = set()
     with checkpoints.running():
         for values, time, missing in _unseen(feed, arguments.rows, replayed):
             check_sample_time(feed, model.options.sample_time)
@@ -136,6 +140,19 @@ def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Nam
                     results = [(measured, mean, std, nan) for measured, mean, std, _ in results]
                 writer.write(sample, time, results)
                 model.learn_one(u, y)
+                if not model.n_samples % _NOTICE_PERIOD:
+                    _tell(model, told)
+    _tell(model, told)
+
+
+def _tell(model: Identifier, told: set[str]) -> None:
+    """Print the notices that differ from earlier ones in more than their counts."""
+    kinds = {_COUNTS.sub("", notice): notice for notice in model.notices}
+    for kind, notice in kinds.items():
+        if kind not in told:
+            print(f"Note on {notice}", file=sys.stderr)
+    told.clear()
+    told.update(kinds)
 
 
 def _unseen(feed: Feed, rows: slice, replayed: int) -> Iterator[Arrival]:

@@ -20,6 +20,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats
 from streamgp.dependence.ranks import DEGREE, polynomials
+from streamgp.fields import Fields
 
 TERMS = DEGREE**2
 # Products of polynomials, lowest degrees first, so that the first 1, 4 and 16 make nested tests.
@@ -67,6 +68,17 @@ class LagSums(NamedTuple):
             return self
         factors = (decay, decay, decay**2, decay**2, decay**2)
         return LagSums(*(a + f * b for a, b, f in zip(self, earlier, factors, strict=True)))
+
+
+def read_sums(given: Fields, signals: int, lags: int) -> LagSums:
+    """From a model file."""
+    shapes = (TERMS, lags), (lags,), (lags,), (TERMS, TERMS), (TERMS,)
+    pairs = zip(LagSums._fields, shapes, strict=True)
+    sums = LagSums(*(given.floats(key, (signals, *shape), -1e50, 1e50) for key, shape in pairs))
+    least = np.linalg.eigvalsh(sums.covariance).min(axis=1)
+    valid = least >= -1e-5 * np.abs(sums.covariance).max(axis=(1, 2))
+    given.check(valid.all() and (sums.kurtosis >= 0).all(), "covariance", "be one")
+    return sums
 
 
 def block_sums(signals: list[Spectrum], target: Spectrum, lags: int) -> LagSums:

@@ -1,5 +1,6 @@
 """Which lags of which signals an output depends on, kept up to date along a stream."""
 
+import copy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -18,11 +19,13 @@ from streamgp.dependence.lagged import (
     LagSums,
     block_sums,
     evidence,
+    read_sums,
     scores_and_thresholds,
     spectrum,
 )
 from streamgp.dependence.ranks import mid_ranks, polynomials
 from streamgp.dependence.whitening import INPUT_FLOOR, ORDER, OUTPUT_FLOOR, innovations
+from streamgp.fields import Fields
 from streamgp.signals.arrays import Signals, check_lengths
 from streamgp.signals.checks import check_count, output_position
 
@@ -75,6 +78,7 @@ class LagTracker:
         self._block = np.empty((0, 0))
         self._overlap = self._filled = self.max_lag + ORDER
         self._in_record = False
+        self.blocks = 0  # how many it has closed
         self._closed: list[LagSums | None] = []  # for each kind of target, for each output
         self._current: list[LagSums | None] | None = None  # the same, with the open block
 
@@ -173,6 +177,30 @@ class LagTracker:
             found[name] = first
         return found
 
+    def settled(self) -> "LagTracker":
+        """A view for reading that leaves out the open block, and so costs next to nothing."""
+        view = copy.copy(self)
+        view._current = self._closed
+        return view
+
+    def arrays(self) -> dict[str, Any]:
+        """All that it has taken in, for a model file."""
+        sums = [each and each._asdict() for each in self._closed]
+        rows = self._block[: self._filled]
+        return {"rows": rows, "sums": sums, "in_record": self._in_record, "blocks": self.blocks}
+
+    def restore(self, arrays: Fields) -> None:
+        """The reverse, for a tracker with the same options and signals."""
+        lengths, width = range(self._overlap, len(self._block)), self._block.shape[1]
+        rows = arrays.floats("rows", (lengths, width), gaps=True)
+        self._block[: len(rows)], self._filled = rows, len(rows)
+        self._in_record, self.blocks = arrays.flag("in_record"), arrays.integer("blocks")
+        self._current, lags = None, self.max_lag + 1
+        for place, given in enumerate(arrays.items("sums", len(self._closed))):
+            onset = place // len(self.output_names) == _ONSET
+            count = 2 * len(self.input_names) if onset else len(self.names)
+            self._closed[place] = None if given is None else read_sums(Fields(given), count, lags)
+
     def _add(self, u: Signals | None, y: Signals | None, residual: Signals | None) -> None:
         if y is None or not y.values.shape[1]:
             raise ValueError("y must hold at least one output; use NaN for a missing value")
@@ -222,7 +250,7 @@ class LagTracker:
             self._filled += len(taken)
             rows = rows[len(taken) :]
             if self._filled == len(self._block):
-                self._closed = self._with_open_block()
+                self._closed, self.blocks = self._with_open_block(), self.blocks + 1
                 self._block[: self._overlap] = self._block[-self._overlap :]
                 self._filled = self._overlap
 

@@ -59,6 +59,7 @@ def settled(model: Identifier) -> Stream:
     stream.supervisor.freeze(True)
     stream.close_block()
     with single_threaded_blas():
+        stream.supervisor.settle()
         stream.supervisor.take_over(stream.supervisor.core, stream.supervisor.members)
     return stream
 
@@ -78,6 +79,7 @@ def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:
     with single_threaded_blas():
         supervisor.take_over(learners[0], members)
     supervisor.kept.segments, supervisor.kept.complete = excerpt.segments, excerpt.complete
+    supervisor.ledger, supervisor.withdrawn = share.ledger, 0
     if excerpt.length >= supervisor.schedule.due:
         supervisor.schedule.advance(excerpt.length, model.options)
     stream = replace(stream.saved(), lead=end.lead, history=end.history, age=end.age)

@@ -15,6 +15,7 @@ from streamgp.distributed.partitions import Partition, segments_of
 from streamgp.distributed.sampling import Excerpt
 from streamgp.models.interface import Learner, State
 from streamgp.online.batch import Batch, Template
+from streamgp.online.ledger import Ledger
 from streamgp.online.stream import Stream
 from streamgp.signals.columns import Columns
 
@@ -37,13 +38,16 @@ class Share:
     skipped: int
     excerpt: Excerpt
     end: End
+    ledger: Ledger  # with samples counted from the first of these
 
     @classmethod
     def of(cls, stream: Stream, excerpt: Excerpt) -> "Share":
-        """All that a stream with no open block has learned."""
+        """All that a stream with no open block has learned from its latest samples."""
         learners, recency = learners_of(stream), stream.supervisor.members.recency
         end = End(stream.lead, stream.history, stream.age, [e.state for e in learners], recency)
-        return cls(learners, stream.skipped, excerpt, end)
+        ledger = Ledger()
+        ledger.extend(stream.supervisor.ledger, excerpt.length - stream.time)
+        return cls(learners, stream.n_skipped, excerpt, end, ledger)
 
     @classmethod
     def joined(cls, shares: Sequence["Share"]) -> "Share":
@@ -52,7 +56,11 @@ class Share:
         learners = [reduce(lambda total, fork: total.merged(fork), each) for each in alike]
         last = next((s for s in reversed(shares) if s.excerpt.length), shares[-1])
         excerpt = Excerpt.joined([share.excerpt for share in shares])
-        return cls(learners, sum(share.skipped for share in shares), excerpt, last.end)
+        ledger, start = Ledger(), 0
+        for share in shares:
+            ledger.extend(share.ledger, start)
+            start += share.excerpt.length
+        return cls(learners, sum(share.skipped for share in shares), excerpt, last.end, ledger)
 
 
 def learners_of(stream: Stream) -> list[Learner]:

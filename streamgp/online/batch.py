@@ -1,16 +1,17 @@
 """A stream that takes no decisions, for learning one partition of a record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.online.ledger import Ledger
 from streamgp.online.members import Members
+from streamgp.online.screening import Screened
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Supervisor
-from streamgp.signals.taps import complete_rows
 
 
 class Template(NamedTuple):
@@ -19,13 +20,12 @@ class Template(NamedTuple):
     core: MultiOutputLearner  # sets structures and active sets, and tells outliers
     members: Members
     tunes: bool
-    screens: bool
     lead: tuple[int, ...]  # the shape of what a stream holds before its open block
 
     @classmethod
     def of(cls, stream: Stream) -> "Template":
         own = stream.supervisor
-        return cls(own.core.fork(), own.members.fork(), own.tunes, own.screens, stream.lead.shape)
+        return cls(own.core.fork(), own.members.fork(), own.tunes, stream.lead.shape)
 
 
 class Batch:
@@ -33,8 +33,8 @@ class Batch:
 
     def __init__(self, template: Template, time: int) -> None:
         """The first segment will start at sample `time`."""
-        core, members, tunes, screens, shape = template
-        self._collector = _Collector(core.fork(), members.fork(), tunes, screens)
+        core, members, tunes, shape = template
+        self._collector = _Collector(core.fork(), members.fork(), tunes)
         lead = np.full(shape, np.nan)
         self.stream = Stream(cast(Supervisor, self._collector), lead, lead[:0], lead[:0], time)
 
@@ -42,9 +42,10 @@ class Batch:
         """Let a segment (n, S) set the states, and learn nothing."""
         self._screen(values, False)
         self.stream.skipped, self.stream.age = 0, self.stream.time
+        self._collector.ledger = Ledger()
 
     def learn(self, values: Floats) -> Floats:
-        """Learn a segment, and return it without its outliers."""
+        """Learn a segment, and return it without its bad values."""
         self._screen(values, True)
         return self._collector.absorb()
 
@@ -62,28 +63,25 @@ class _Collector:
     core: MultiOutputLearner
     members: Members
     tunes: bool
-    screens: bool
+    ledger: Ledger = field(default_factory=Ledger)
+    withdrawn: int = 0
+
+    def keep_up(self, ahead: int, now: int) -> None:
+        """There is no refit to wait for."""
 
     def open(self, lead: Floats, values: Floats, start: int, learning: bool) -> None:
         """Begin with a segment whose first sample is number `start`."""
         self._record, self._start, self._lead = np.concatenate([lead, values]), start, len(lead)
         self._wanted = np.ones((len(self.core.learners), len(values)), dtype=bool)
-        self._learning = learning
+        self._learning, self._retained = learning, values.copy()
 
-    def learn(
-        self, record: Floats, filled: Floats, errors: Floats, time: int, new_record: bool
-    ) -> None:
-        rows, block = (
-            slice(time - self._start, time - self._start + len(errors)),
-            record[self._lead :],
-        )
-        self._record[self._lead :][rows] = block
-        resting = self.tunes and (record == record[0]).all()  # which teaches nothing new
+    def learn(self, screened: Screened, time: int, new_record: bool) -> None:
+        record, block = screened.record, screened.block
+        rows = slice(time - self._start, time - self._start + len(block))
+        self._record[self._lead :][rows], self._retained[rows] = block, screened.retained
+        resting = self.tunes and screened.resting
         if resting:
             self._wanted[:, rows] = False
-        elif np.isnan(record[: self._lead]).any():  # an earlier input may only now be blanked
-            for wanted, learner in zip(self._wanted, self.core.learners, strict=True):
-                wanted[rows] = complete_rows(record, learner.structure.reads)[self._lead :]
         if new_record:
             self.members.begin(block)
         if self._learning and not resting:
@@ -96,4 +94,4 @@ class _Collector:
             design, used = learner.encode(self._record, self._lead, self._start)
             used[-len(wanted) :] &= wanted
             learner.absorb(design, used)
-        return self._record[self._lead :]
+        return self._retained

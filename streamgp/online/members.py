@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Flags, Floats
 from streamgp.models.ensemble import Ensemble, EnsembleState
 from streamgp.models.interface import Learner, Model, State
-from streamgp.models.weights import Weights
+from streamgp.models.weights import Calibration, Weights
 
 
 @dataclass(eq=False)
@@ -33,9 +33,15 @@ class Members:
         for learner in self.learners:
             learner.begin(block[:1])
 
-    def learn(self, record: Floats, first: int, time: int, forgetting: float) -> None:
-        for learner in self.learners:
-            learner.learn(record, first, time, forgetting)
+    def learn(
+        self, record: Floats, first: int, time: int, forgetting: float, only: Flags | None = None
+    ) -> None:
+        """Those that have weight for an output outside `only` (q,) just follow the block."""
+        for learner, used in zip(self.learners, self.weights.used[1:], strict=True):
+            if only is None or only[used].all():
+                learner.learn(record, first, time, forgetting)
+            else:
+                learner.follow(record[first:])
         self._pass(record[first:])
 
     def follow(self, block: Floats) -> None:
@@ -45,6 +51,39 @@ class Members:
 
     def fork(self) -> "Members":
         return replace(self, learners=[learner.fork() for learner in self.learners])
+
+    def replaced(self, outputs: Flags, other: "Members") -> "Members":
+        """With another's members, weights and calibration for some outputs (q,)."""
+        if outputs.all():
+            return other
+        sides = [
+            (each, mask, np.flatnonzero((each.weights.used[1:] & mask).any(axis=1)))
+            for each, mask in ((self, ~outputs), (other, outputs))
+        ]
+
+        def table(name: str, blank: float) -> Floats:
+            ours, theirs = (getattr(each.weights, name) for each in (self, other))
+            pairs = zip((ours, theirs), sides, strict=True)
+            further = [np.where(mask, own[1 + rows], blank) for own, (_, mask, rows) in pairs]
+            return np.vstack([np.where(outputs, theirs[0], ours[0]), *further])
+
+        old, new = self.weights.calibration, other.weights.calibration
+        # The excitation is that of the shared inputs, in the scaling of the first output's core.
+        known = new.excitation if outputs[0] and len(new.excitation.taps) else old.excitation
+        levels = {
+            name: np.where(outputs, getattr(new, name), getattr(old, name))
+            for name in Calibration._fields
+            if name != "excitation"
+        }
+        weights = Weights(
+            table("one_step", 0.0),
+            table("free_run", 0.0),
+            np.where(outputs, other.weights.handover, self.weights.handover),
+            table("held_out", np.nan),
+            old._replace(excitation=known, **levels),
+        )
+        learners = [each.learners[i].copy() for each, _, rows in sides for i in rows]
+        return Members(learners, weights, np.where(outputs, other.recency, self.recency))
 
     def _pass(self, block: Floats) -> None:
         if self.weights.handover.any():

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Flags, Floats
 from streamgp.options import Options
 from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Effort
@@ -31,6 +31,16 @@ class Schedule:
     presence: list[float] = field(default_factory=list)  # of each signal, before the last refit
     unsettled: bool = False  # whether a signal has appeared since
     batch: bool = False  # whether a refit will be requested before anyone uses the model
+    settled: list[int] = field(default_factory=list)  # for each output, when it is next wanted
+
+    def restart(self, new: list[int], outputs: int, since: int, due: int) -> None:
+        """Some outputs' plant is new. The others are left alone until their refit was due."""
+        times = enumerate(self.settled or [0] * outputs)
+        self.settled = [0 if output in new else time or self.due for output, time in times]
+        self.origin, self.due, self.work = since, due, 0.0
+
+    def wanted(self, outputs: int, now: int) -> Flags:
+        return np.array(self.settled or [0] * outputs) <= now
 
     def notice(self, block: Floats, now: int) -> None:
         """A signal that has appeared or come back makes the plant as good as new."""
@@ -38,12 +48,13 @@ class Schedule:
             present = presence_of(block)
             if any(new > 2 * old + 0.05 for new, old in zip(present, self.presence, strict=True)):
                 self.origin, self.due = max(self.origin, now - _SOON), min(self.due, now + _SOON)
-                self.presence, self.unsettled, self.work = [], True, 0.0
+                self.presence, self.unsettled, self.work, self.settled = [], True, 0.0, []
 
     def advance(self, now: int, options: Options) -> None:
         step = max(now - self.origin, 2)
         if options.forgetting < 1.0:
             step = min(step, max(int(8 / (1 - options.forgetting)), 4096))
+        self.settled = [time * (time > now) for time in self.settled]
         self.due = now + min(step, options.refit_period or step)
 
     def requested(self, now: int) -> Effort:

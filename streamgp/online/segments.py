@@ -1,7 +1,7 @@
 """The bounded store of raw record on which refits are run."""
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +12,6 @@ SEGMENT = 1024  # samples
 CAPACITY = 33  # segments
 _LATEST = 2
 _MOST_SOURCES = 12
-_CALM = 0.4
 QUIET = 0.03  # a segment is quiet if no signal moves more than this, relative to its most
 
 
@@ -43,7 +42,7 @@ class RetainedSegments:
     capacity: int = CAPACITY
     forgetful: bool = False  # whether the oldest segment goes first
     segments: list[Segment] = field(default_factory=list)
-    complete: bool = True  # whether nothing that counts has been dropped since `retire`
+    complete: bool = True  # whether nothing that counts has been dropped
 
     @classmethod
     def start(cls, seed: int, forgetting: float) -> "RetainedSegments":
@@ -59,54 +58,38 @@ class RetainedSegments:
     def add(self, block: Floats, time: int, new_record: bool, sources: Ints) -> None:
         """Keep a block that starts at sample `time`. `sources` are the active windows' samples."""
         if not self.segments or not self.segments[-1].takes(time):
+            if self.segments and len((ended := self.segments[-1]).values) < SEGMENT:
+                ended.spread = spread_of(ended.values)
             lot = np.random.default_rng([self.seed, time]).random()
             self.segments.append(Segment(time, block[:0], [], lot, np.zeros(block.shape[1])))
             self._make_room(sources)
         last = self.segments[-1]
         last.values = np.concatenate([last.values, block])
-        last.spread = spread_of(last.values)
+        if len(last.values) >= SEGMENT:  # it is asked for only once the segment is closed
+            last.spread = spread_of(last.values)
         if new_record:
             last.breaks.append(time)
 
-    def retire(self, before: int) -> None:
-        """Drop everything before a sample."""
-        self.segments = [segment for segment in self.segments if segment.stop > before]
-        self.complete = True
-        if self.segments and (first := self.segments[0]).start < before:
-            first.values, first.start = first.values[before - first.start :].copy(), before
-            first.breaks = [time for time in first.breaks if time >= before]
-            first.spread = spread_of(first.values)
+    def blank(self, signal: int, times: Ints) -> None:
+        """Turn a signal into gaps at these rising sample numbers."""
+        for i, segment in enumerate(self.segments):
+            first, last = times.searchsorted([segment.start, segment.stop])
+            if last > first:
+                values = segment.values.copy()  # a merged model shares its segments
+                values[times[first:last] - segment.start, signal] = np.nan
+                self.segments[i] = replace(segment, values=values, spread=spread_of(values))
 
-    def until(self, time: int) -> "RetainedSegments":
-        """A copy without the samples from `time` on."""
-        earlier = [
-            replace(s, values=s.values[: time - s.start], breaks=[t for t in s.breaks if t < time])
-            for s in self.segments
-            if s.start < time
-        ]
-        return replace(self, segments=earlier)
-
-    def put_after(self, earlier: "RetainedSegments") -> None:
-        self.segments, self.complete = earlier.segments + self.segments, earlier.complete
-
-    def end_of_silence(self, block: Floats, spread: Floats, outputs: int) -> int | None:
-        """Where the silence ends, if most of what is kept is a silent start beside a new block.
-
-        The inputs and all outputs must have woken: a failing sensor is no awakening.
-        """
-
-        def was_silent(segment: Segment) -> bool:
-            driven = len(spread) > outputs  # then an output's noise need not be small
-            calm = segment.spread[:outputs] < (_CALM if driven else QUIET) * spread[:outputs]
-            inputs, now = segment.spread[outputs:], QUIET * spread[outputs:]
-            return bool(calm.all() and (inputs <= now).all() and (now.any() or not driven))
-
-        silent = list(takewhile(was_silent, self.segments))
-        if 2 * sum(len(segment.values) for segment in silent) <= len(self):
-            return None
-        steps = np.abs(np.diff(block[:, :outputs], axis=0))
-        lively = np.mean(steps > silent[-1].spread[:outputs]) > 0.1 or block.shape[1] > outputs
-        return silent[-1].stop if lively else None
+    def drop_unmeasured(self, outputs: int, before: int) -> None:
+        """Drop what lies before a sample, up to the first row of each segment with an output."""
+        for i, segment in reversed(list(enumerate(self.segments))):
+            wanted = np.isnan(segment.values[:, :outputs]).sum(axis=1) < outputs
+            wanted[max(before - segment.start, 0) :] = True
+            if not wanted.any():
+                del self.segments[i]
+            elif skipped := int(wanted.argmax()):
+                start, values = segment.start + skipped, segment.values[skipped:].copy()
+                breaks = [time for time in segment.breaks if time >= start]
+                self.segments[i] = Segment(start, values, breaks, segment.lot, spread_of(values))
 
     def widen(self, count: int) -> None:
         """Append signals that have been missing so far."""
@@ -148,18 +131,17 @@ class RetainedSegments:
                 times.append(np.arange(start, end))
                 stop = end
         record, time = np.concatenate(pieces), np.concatenate(times)
-        _drop_gross_values(record)
         return EstimationData(record, ages(time < 0), time, standardisation(record), outputs)
 
     def _make_room(self, sources: Ints) -> None:
-        """Quiet segments go first, and may never make up much of a sample."""
-        limit = QUIET * self.spread
-        quiet = [segment for segment in self.segments[:-1] if (segment.spread <= limit).all()]
-        allowed = max((len(self.segments) - len(quiet)) // 4, 1)
-        for segment in quiet[: max(len(quiet) - allowed, len(self.segments) - self.capacity, 0)]:
-            self.segments.remove(segment)
+        """Quiet segments go first, the latest of them first: their start holds the transient."""
         while len(self.segments) > self.capacity:
-            del self.segments[self._most_dispensable(sources)]
+            limit = QUIET * self.spread
+            quiet = [each for each in self.segments[:-_LATEST] if (each.spread <= limit).all()]
+            if quiet and not self.forgetful:
+                self.segments.remove(quiet[-1])
+            else:
+                del self.segments[self._most_dispensable(sources)]
 
     def _most_dispensable(self, sources: Ints) -> int:
         older = self.segments[:-_LATEST]
@@ -180,15 +162,3 @@ def spread_of(values: Floats) -> Floats:
     counts = len(values) - np.isnan(ordered).sum(axis=1)
     trim, signals = np.where(counts > 64, 1, 0), np.arange(len(ordered))
     return np.fmax(ordered[signals, counts - 1 - trim] - ordered[signals, trim], 0.0)
-
-
-def _drop_gross_values(record: Floats) -> None:
-    """Blank one or two values far outside all the rest: they may have come before any model."""
-    for values in record.T:
-        known = values[~np.isnan(values)]
-        if len(known) >= 16:
-            low, high = np.partition(known, (2, -3))[[2, -3]]
-            if high > low:
-                values[(values < low - 10 * (high - low)) | (values > high + 10 * (high - low))] = (
-                    np.nan
-                )

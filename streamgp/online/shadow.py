@@ -1,21 +1,24 @@
 """Rivals of the running model, which take over only on the evidence of later samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streamgp.compiled import Floats
+from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
-from streamgp.online.schedule import Schedule
-from streamgp.online.segments import RetainedSegments
-from streamgp.selection.lag_gp.multistart import WarmStart
+from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.online.members import Members
+from streamgp.online.outliers import units
+from streamgp.online.screening import Screened
 
 _ROUND = 2048  # scored samples between acceptance tests
 _ROUNDS = 8
-_AS_GOOD = 1.25  # a ratio of mean square errors
-_RETURNED = 512  # samples
-_GRACE = 16384  # samples
+MOST_REGIMES = 4  # of one output
+_AS_EVER, _CLEARLY = 1.5, 1.4  # ratios of mean square errors
+_FEWEST_ROWS = 64
 _SURE = 2.0  # standard errors
 
 
@@ -45,22 +48,39 @@ class ShadowEvaluation:
 
 
 @dataclass(eq=False)
-class FormerPlant:
-    """All that was known before the plant seemed to change, kept for a while in case it returns."""
+class Regime:
+    """One output's whole model from before a change, in case that plant returns."""
 
-    core: MultiOutputLearner
-    kept: RetainedSegments
-    warm_starts: list[list[WarmStart]]
-    schedule: Schedule
-    samples: int = 0
-    matched: int = 0  # the latest samples, on which it did as well as the running model
+    learner: OutputLearner
+    members: Members
 
-    def score(self, running: MultiOutputLearner, history: Floats, block: Floats) -> bool | None:
-        """Score a block. True if the former plant is back, False once it is given up."""
-        old, new = (_squares(core.reference, history, block)[0] for core in (self.core, running))
-        self.samples += len(block)
-        self.matched = self.matched + len(block) if (old < _AS_GOOD * new).all() else 0
-        return True if self.matched >= _RETURNED else False if self.samples >= _GRACE else None
+    @property
+    def output(self) -> int:
+        return self.learner.structure.output
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        return self.learner.posterior()
+
+    def is_back(self, running: LagGP, screened: Screened) -> bool:
+        """Whether it explains a block as it used to, and clearly better than the running model."""
+        structure, first = self.learner.structure, screened.first
+        rows = structure.learnable(screened.record)[first:]
+        if rows.sum() < min(_FEWEST_ROWS, len(rows) / 4 + 16):
+            return False
+        means = running.with_posterior(self.posterior).fill(screened.filled[:first], screened.block)
+        own = np.fmin(
+            np.abs(screened.block[rows, self.output] - means[0][rows, self.output]), 1e120
+        )
+        theirs = screened.errors[rows, self.output] * units(running)[self.output]
+        usual = self.posterior.residual_noise * structure.scale**2
+        return bool(np.mean(own**2) < min(_AS_EVER * usual, np.mean(theirs**2) / _CLEARLY))
+
+
+def remembered(regimes: list[Regime], new: Regime) -> list[Regime]:
+    """With one more, and of its output's earlier ones those that have learned most."""
+    own = sorted((r for r in regimes if r.output == new.output), key=lambda r: -r.learner.rows)
+    return [r for r in regimes if r not in own[MOST_REGIMES - 1 :]] + [new]
 
 
 def _squares(predictor: LagGP, history: Floats, block: Floats) -> Floats:

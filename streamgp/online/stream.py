@@ -12,8 +12,9 @@ from streamgp.models.interface import Model, State
 from streamgp.models.lag_gp.live import Live
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.state import LagState
+from streamgp.models.lag_gp.step import Reading
 from streamgp.online.members import LiveMembers
-from streamgp.online.outliers import MOST_OUTLIERS, screen
+from streamgp.online.screening import can_judge, screen
 from streamgp.online.supervisor import Supervisor
 from streamgp.options import Options
 from streamgp.signals.taps import complete_rows
@@ -72,8 +73,12 @@ class Stream:
 
     @property
     def n_skipped(self) -> int:
-        """Samples that some output could not learn from, because its window touched a gap."""
-        return self.skipped + self._count_skipped(self._buffer[: self._stop])
+        """Samples that some output could not learn from: near a gap, or set aside."""
+        return (
+            self.skipped
+            + self.supervisor.withdrawn
+            + self._count_skipped(self._buffer[: self._stop])
+        )
 
     def extend(self, samples: Floats) -> None:
         """Learn samples (n, S)."""
@@ -81,6 +86,8 @@ class Stream:
             taken, samples = np.split(samples, [self._limit - self._stop])
             self._buffer[self._stop : self._stop + len(taken)] = taken
             self._moved_on(len(taken))
+            if len(samples) >= BLOCK:
+                self.supervisor.keep_up(len(samples), self.time)
 
     def append(self, sample: list[float]) -> None:
         """Learn one sample: its outputs, then its inputs."""
@@ -143,6 +150,8 @@ class Stream:
 
     def new_record(self) -> None:
         self.close_block()
+        with single_threaded_blas():
+            self.supervisor.settle()
         self.lead, self.history, self.age = np.full_like(self.lead, np.nan), self.history[:0], 0
         self._buffer[: self._first] = np.nan
         self._live = None
@@ -176,11 +185,15 @@ class Stream:
             return
         record, history = self._buffer[: self._stop], self._history(supervisor.core.reference)
         with single_threaded_blas():
-            errors, filled = screen(supervisor.core.reference, history, record, supervisor.screens)
-            self.skipped += self._count_skipped(record)
-            supervisor.learn(record, filled, errors, self.time, self.age == 0)
+            screened = screen(
+                supervisor.core.reference, history, record, self.time, supervisor.ledger
+            )
+            self.skipped += self._count_skipped(
+                np.concatenate([record[: self._first], screened.retained])
+            )
+            supervisor.learn(screened, self.time, self.age == 0)
         self.time, self.age = self.time + count, self.age + count
-        self.lead, self.history = record[count:].copy(), filled[count:].copy()
+        self.lead, self.history = record[count:].copy(), screened.filled[count:].copy()
         if not (np.abs(self.history) < 1e100).all():  # an unstable model ran through a long gap
             self.history = supervisor.core.reference.at_rest(self.lead, self._first)
         self._buffer[: self._first], self._stop, self._live = self.lead, self._first, None
@@ -208,9 +221,10 @@ class Stream:
     def _view(self) -> Live:
         with single_threaded_blas():
             core = self.supervisor.core
-            current, gates = core.model(), MOST_OUTLIERS if self.supervisor.screens else 0
+            current, judges = core.model(), can_judge(core.reference)
+            readings = [m.reading if judges else Reading.EXACT for m in self.supervisor.monitors]
             self._live_members = None
-            self._live = Live(current, self._buffer, self._history(current), gates, core.pinned)
+            self._live = Live(current, self._buffer, self._history(current), readings, core.pinned)
         return self._live
 
     def _count_skipped(self, record: Floats) -> int:

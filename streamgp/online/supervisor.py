@@ -1,39 +1,46 @@
-"""Which model runs: block by block, learn, watch, refit and hand over."""
+"""The decisions: block by block, what to learn, when to refit, and which model runs."""
 
 import os
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, fields, replace
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from streamgp.compiled import Floats
-from streamgp.models.interface import Learner
+from streamgp.compiled import Flags
 from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.prior import OutputPrior
-from streamgp.models.weights import Weights
+from streamgp.models.lag_gp.step import Reading
 from streamgp.notices import Notice
-from streamgp.online import acceptance
+from streamgp.online import acceptance, sensors
+from streamgp.online.acceptance import Request, Result
+from streamgp.online.change import Suspects
 from streamgp.online.members import Members
-from streamgp.online.monitor import Monitor
-from streamgp.online.outliers import end_of_start_up
+from streamgp.online.monitor import EVIDENCE, GROSS, MOST_BLOCKS, Block, Monitor
+from streamgp.online.relevance import Relevance
+from streamgp.online.running import Running
 from streamgp.online.schedule import Schedule, presence_of
-from streamgp.online.segments import QUIET, RetainedSegments, spread_of
-from streamgp.online.shadow import FormerPlant, ShadowEvaluation
+from streamgp.online.screening import MATURE, Screened
+from streamgp.online.segments import RetainedSegments
+from streamgp.online.shadow import Regime, ShadowEvaluation
 from streamgp.options import Options
-from streamgp.selection.data import has_moved
 from streamgp.selection.lag_gp import isotropic
 from streamgp.selection.lag_gp.multistart import WarmStart
-from streamgp.selection.lag_gp.runs import FreeRun
-from streamgp.selection.refit import Choice, Effort, Outcome, Task, refit
+from streamgp.selection.refit import Choice, Task
 from streamgp.signals.taps import CONSTANT, tap_array
 
 _RECENT = 512  # the samples on which a suspected new plant is fitted
-_BACKLOG = 16  # blocks that a background refit catches up on
-_SHORT_BLOCK = 64  # samples; too few to tell silence by
+_LATELY = 8192  # those in which a lag has appeared or faded
+_LOOK_BACK = 2048  # samples between trials of the former plants, while nothing is suspect
+_SHORT_BLOCK = 64  # samples
 _HISTORY = 200
-_SETBACK = 1.1  # a ratio of free-run errors
+_MILD = 3.0  # a ratio of mean square errors that widening may answer without a refit
+_SHORT_MEMORY = 2048  # samples; a model that forgets sooner cannot wait for a verdict
+_SURPRISE_WORK = 6e4
+_CHANGED = "the plant changed; the earlier model is kept in case it returns"
+_DRIFTED = "the plant had drifted, and the model followed"
+_RETURNED = "an earlier plant returned, and its model with it"
 
 
 @dataclass
@@ -47,33 +54,24 @@ class Refit:
 
 
 @dataclass(eq=False)
-class Supervisor:
-    """The running model, its rivals if there are any, and the data for refits.
+class Supervisor(Running):
+    """Decides on each screened block. A batch, being one plant, is never tested for a change."""
 
-    The core is the lag GP of all outputs. Outliers, changes and rivals are judged by it alone.
-    """
-
-    options: Options
-    core: MultiOutputLearner
-    members: Members
-    kept: RetainedSegments
-    monitor: Monitor
+    relevance: Relevance
     warm_starts: list[list[WarmStart]]
     schedule: Schedule = field(default_factory=Schedule)
     history: list[Refit] = field(default_factory=list)
-    trial: ShadowEvaluation | None = None
-    former: FormerPlant | None = None
     frozen: bool = False
     findings: list[Notice] = field(default_factory=list)  # of the latest refit, on its data
 
     def __post_init__(self) -> None:
-        self._job: Future[tuple[Outcome, str]] | None = None
-        self._job_process = 0
-        self._backlog: list[tuple[Floats, int, int]] = []
+        self._job: Future[Result] | None = None
+        self._job_process = self._job_time = 0
+        self._backlog: list[tuple[Block, Flags]] = []
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         """A copy leaves a background refit behind, and starts it again."""
-        return Supervisor, tuple(getattr(self, each.name) for each in fields(self))
+        return vars(self) | {"_job": None, "_backlog": []}
 
     @classmethod
     def start(cls, options: Options, outputs: int, signals: int) -> "Supervisor":
@@ -82,16 +80,19 @@ class Supervisor:
             isotropic.window_of(kernel, 1, outputs, signals)  # refuses a window with nothing in it
         if kernel is not None and kernel.theta is not None:
             sizes = outputs, signals, options.budget
-            core = MultiOutputLearner.of(
-                [isotropic.stated_learner(kernel, o, *sizes) for o in range(outputs)]
-            )
+            learners = [isotropic.stated_learner(kernel, o, *sizes) for o in range(outputs)]
         else:
-            core = MultiOutputLearner.of(
-                [_persistence(output, signals) for output in range(outputs)]
-            )
-        kept = RetainedSegments.start(options.seed, options.forgetting)
-        warm_starts: list[list[WarmStart]] = [[] for _ in range(outputs)]
-        return cls(options, core, Members.none(outputs), kept, Monitor.of(core), warm_starts)
+            learners = [persistence(output, signals) for output in range(outputs)]
+        core = MultiOutputLearner.of(learners)
+        return cls(
+            options,
+            core,
+            Members.none(outputs),
+            RetainedSegments.start(options.seed, options.forgetting),
+            [Monitor.of(posterior) for posterior in core.reference.posteriors],
+            Relevance.start(options, outputs, signals),
+            [[] for _ in range(outputs)],
+        )
 
     @property
     def tunes(self) -> bool:
@@ -99,216 +100,339 @@ class Supervisor:
         return self.options.kernel is None or self.options.kernel.theta is None
 
     @property
-    def screens(self) -> bool:
-        """Whether the model has seen enough to call a value wrong."""
-        posteriors = self.core.reference.posteriors
-        moved = has_moved(*posteriors[0].structure.scaling[:, : len(posteriors)]).any()
-        return bool(moved) and max(posterior.rows for posterior in posteriors) >= 12
+    def notices(self) -> list[Notice]:
+        return self.findings + self.ledger.notices()
 
-    def learn(
-        self, record: Floats, filled: Floats, errors: Floats, time: int, new_record: bool
-    ) -> None:
-        """Take in a block: the last len(errors) rows of record, which start at sample `time`."""
-        first, now = len(record) - len(errors), time + len(errors)
-        block, forgetting = record[first:], self.options.forgetting
+    def learn(self, screened: Screened, time: int, new_record: bool) -> None:
+        """Take in a block that starts at sample `time`."""
+        block, now = Block(screened.record, screened.first, time), time + len(screened.errors)
         if new_record:
-            self.members.begin(block)
+            self.members.begin(block.values)
+        shifted = self.relevance.update(screened.retained, screened.errors, new_record)
         if not self.tunes:
-            self.core.absorb(record, first, time, forgetting)
-            self.members.learn(record, first, time, forgetting)
+            self.core.absorb(*block, self.options.forgetting)
+            self.members.learn(*block, self.options.forgetting)
             return
-        spread, long = spread_of(block), len(block) > _SHORT_BLOCK
-        if spread.any() or not (record == record[0]).all():  # signals at rest teach nothing new
-            idle = long and bool((spread <= QUIET * self.kept.spread).all())
-            self._learn(record, filled, errors, time, idle)
-            self.members.learn(record, first, time, forgetting)
-        else:
-            self.members.follow(block)
-        if long and (end := self.kept.end_of_silence(block, spread, len(self.warm_starts))):
-            self._restart(max(end, time - len(block)), now)
-        self.schedule.notice(block, now)
-        self.kept.add(block, time, new_record, self.core.origins)
-        self._refit_if_due(now)
-
-    def install(self, learners: list[Learner], weights: Weights, seen: int | None = None) -> None:
-        """Run these learners beside the core from this block boundary on, instead of any others.
-
-        Row 0 of the weights is the core's. The learners' states catch up on the latest kept
-        samples. If they have only `seen` so many of the stream's samples, they learn the rest.
-        """
-        members = Members(learners, weights, np.ones(len(weights.handover)))
-        start, latest = self.kept.latest()
-        known = len(latest) if seen is None else int(np.clip(seen - start, 0, len(latest)))
-        members.begin(latest)
-        members.follow(latest[:known])
-        if known < len(latest):
-            lead = self.options.longest_lag + 2
-            record = np.pad(latest, ((lead, 0), (0, 0)), constant_values=np.nan)
-            members.learn(record[known:], lead, start + known, self.options.forgetting)
-        self.members = members
-
-    def take_over(self, core: MultiOutputLearner, members: Members) -> None:
-        """Run learners that were taught elsewhere, and judge outliers by them from now on."""
-        core.renew()
-        self.core, self.members, self.monitor = core, members, Monitor.of(core)
-
-    def keep_refinement(self, tuned: MultiOutputLearner) -> None:
-        """Where an earlier core's weights simulate the kept segments better, they stay the mean.
-
-        Weights that were refined on the free run can beat least squares on any amount of data.
-        """
-        old, new = tuned.reference, self.core.reference
-        sample = self.kept.sample(len(old.outputs)).reaching(old.memory)
-        before, after = (
-            FreeRun(sample, [p.mean for p in each.posteriors]).rms for each in (old, new)
-        )
-        for output in np.flatnonzero(after > _SETBACK * before):
-            self.core.learners[output].move(old.posteriors[output].weights)
-        self.core.renew()
+        learning = self._watch(screened, block)
+        if self.trial is not None and learning.all():
+            self._score_trial(self.trial, screened)
+        self._absorb(block, learning)
+        self.members.learn(*block, self.options.forgetting, learning)
+        self.core.renew_if_stale()
+        self.schedule.notice(block.values, now)
+        self.kept.add(screened.retained, time, new_record, self.core.origins)
+        if self._is_live and not screened.resting:
+            self._look_back(screened, time)
+        self._decide(now, shifted)
 
     def freeze(self, frozen: bool) -> None:
         self.frozen = frozen
         if frozen:
-            self._job = self.former = None
+            self._job = None
             self._end_trial()
+
+    def settle(self) -> None:
+        """Hold nothing back any longer."""
+        for output in range(self.outputs):
+            self._pass_verdict(output)
+
+    def keep_up(self, ahead: int, now: int) -> None:
+        """Wait for a background refit if the samples that are at hand would outrun it."""
+        outrun = ahead >= min(self._job_time, MOST_BLOCKS * 256)
+        if outrun and self._job is not None and self._job_process == os.getpid():
+            wait([self._job])
+            self._decide(now, np.zeros(self.outputs, dtype=bool))
 
     def widen(self, signals: int, count: int) -> None:
         """Append inputs that have been missing so far."""
-        self._job = self.former = None
+        self._job = None
+        self.settle()
         self.kept.widen(count)
-        for learner in self.members.learners:
-            learner.widen(count)
+        for members in (self.members, *(regime.members for regime in self.regimes)):
+            for learner in members.learners:
+                learner.widen(count)
+        self.relevance = Relevance.start(self.options, self.outputs, signals + count)
         self.schedule.presence = [*(self.schedule.presence or [1.0] * signals), *[0.0] * count]
 
     def refit_on_request(self, now: int) -> None:
         if self.tunes and self.kept.segments:
             self._job = None
-            self._drop_start_up()
-            self._conclude(refit(self._task(self.schedule.requested(now))), "request", now)
+            self.settle()
+            request = self._request("request", np.ones(self.outputs, dtype=bool), now)
+            self._conclude(acceptance.run(request), now)
 
-    def _learn(self, record: Floats, filled: Floats, errors: Floats, time: int, idle: bool) -> None:
-        first, forgetting = len(record) - len(errors), self.options.forgetting
-        history, block = filled[:first], record[first:]
-        complete = self.core.absorb(record, first, time, forgetting)
-        if self._job is not None:
-            self._backlog = [*self._backlog[1 - _BACKLOG :], (record.copy(), first, time)]
-        if not idle:
-            self.monitor.observe(self.core, errors, complete, filled)
-        if (trial := self.trial) is not None:
-            won = None if idle else trial.score(self.core, history, block)
-            trial.challenger.absorb(record, first, time, forgetting)
-            trial.challenger.renew_if_stale()
-            if won:
-                self._end_trial("won its trial")
-                self._run(trial.challenger)
-            elif won is not None:
-                self._end_trial()
-        if self.former is not None and not idle:
-            self._look_back(self.former, history, block, time + len(block))
-        if not self.monitor.streak or self.frozen:  # a changed plant is measured against the old
-            self.core.renew_if_stale()
+    # Holding back
 
-    def _look_back(self, former: FormerPlant, history: Floats, block: Floats, now: int) -> None:
-        """If the change of plant was a passing upset, return to all that was learned before."""
-        if (back := former.score(self.core, history, block)) is not None:
-            self.former = None
-        if back:
-            self.kept.retire(now - former.matched // 2)  # the first block may hold the upset's end
-            self.kept.put_after(former.kept)
-            self.warm_starts, self.schedule, self._job = former.warm_starts, former.schedule, None
-            self.schedule.due = now
-            self._run(former.core)
-            self.members = Members.none(len(self.warm_starts))
+    @property
+    def _is_live(self) -> bool:
+        return not (self.frozen or self.schedule.batch or self.core.pinned)
 
-    def _refit_if_due(self, now: int) -> None:
-        monitor = self.monitor
+    @property
+    def _holds_back(self) -> bool:
+        return self.options.forgetting > 1 - 1 / _SHORT_MEMORY
+
+    def _watch(self, screened: Screened, block: Block) -> Flags:
+        """Test each output on the block. Returns those that may learn it now."""
+        learning, reference = np.full(self.outputs, not screened.resting), self.core.reference
+        for output, monitor in enumerate(self.monitors):
+            monitor.reading = screened.readings[output]
+            suspect = not screened.resting and monitor.observe(reference, output, screened)
+            monitor.state_noise(self.core.learners[output], reference.posteriors[output])
+            if suspect and not (self.schedule.batch or self.core.pinned):
+                held = block._replace(record=block.record.copy())
+                monitor.suspects = [*monitor.suspects[1 - MOST_BLOCKS :], held]
+                learning[output] = not self._holds_back
+            elif monitor.suspects:
+                self._pass_verdict(output)
+        return learning
+
+    def _absorb(self, block: Block, outputs: Flags) -> None:
+        if outputs.any():
+            self.absorb(block, outputs)
+            if self._job is not None:
+                copy = block._replace(record=block.record.copy())
+                self._backlog = [*self._backlog[1 - MOST_BLOCKS :], (copy, outputs)]
+
+    def _suspects(self, output: int) -> Suspects:
+        return Suspects.of(self.core.reference, output, self.monitors[output].suspects)
+
+    def _pass_verdict(self, output: int) -> None:
+        """The surprise has ended with no alarm. It was an upset if gross and on known ground."""
+        monitor = self.monitors[output]
+        gross = monitor.suspects and monitor.worst > GROSS and self._holds_back
+        if gross and self._suspects(output).are_an_upset(self.kept.sample(self.outputs)):
+            self._withdraw(output, "upset")
+        self._release(output)
+
+    def _release(self, output: int) -> None:
+        for block in self.monitors[output].release():
+            self._absorb(block, self.only(output) & self._holds_back)
+
+    def _withdraw(self, output: int, reason: str) -> None:
+        monitor = self.monitors[output]
+        for block in monitor.release():
+            self.set_aside(output, reason, block.times[~np.isnan(block.values[:, output])])
+        learner, posterior = self.core.learners[output], self.core.reference.posteriors[output]
+        usual = posterior.residual_noise * posterior.structure.scale**2
+        monitor.cusum, monitor.level, learner.stated_noise = 0.0, float(np.log(usual)), 0.0
+
+    # Changes of plant
+
+    def _look_back(self, screened: Screened, time: int) -> None:
+        """If a former plant explains the block, return to all that was learned of it."""
+        for regime in reversed(self.regimes):
+            output = regime.output
+            due = self.monitors[output].suspects or not time % _LOOK_BACK
+            if due and regime.is_back(self.core.reference, screened):
+                self.regimes.remove(regime)
+                now = time + len(screened.errors)
+                self._switch(regime, time, True, _RETURNED)
+                self.schedule.origin = max(now - int(regime.learner.rows), 0)
+                self.schedule.advance(now, self.options)
+                return
+
+    def _switch(self, regime: Regime, since: int, everywhere: bool, text: str) -> None:
+        self._job = None
+        self._end_trial()
+        self.switch(regime, since, everywhere)
+        self.schedule.restart([regime.output], self.outputs, since, since + 2 * _RECENT)
+        self.ledger.note(regime.output, since, text)
+
+    def _answer(self, output: int, now: int) -> Request | None:
+        """Act on an output's suspects once they are enough, or ask for the refit that will tell."""
+        monitor = self.monitors[output]
+        if not monitor.alarmed:
+            self._release(output)
+            return None
+        suspects = self._suspects(output)
+        if suspects.are_noise():
+            self._withdraw(output, "failed")
+            return None
+        if not self._is_live:
+            self._release(output)
+            return None
+        if not suspects.contradict(self.kept.sample(self.outputs)):
+            return self._request("alarm", self.only(output), now)
+        widened = suspects.widened(self.core.learners[output]) if self._holds_back else None
+        if widened is not None and monitor.worst < _MILD:
+            regime = Regime(widened, Members.none(self.outputs))
+            self._switch(regime, suspects.blocks[1].time, False, _DRIFTED)
+            return None
+        recent = self.kept.sample(self.outputs, now - _RECENT)
+        request = self._request("alarm", self.only(output), now)
+        return request._replace(recent=recent, widened=widened)
+
+    def _change(self, result: Result, entry: Refit, now: int) -> None:
+        """Run the model of a new plant: the old one widened if that will do, or else a new one."""
+        request, outcome, _ = result
+        output = int(request.outputs.argmax())
+        assert request.recent is not None
+        since, seen = int(request.recent.times[0]), int(request.recent.times[-1]) + 1
+        learner, members = request.widened, Members.none(self.outputs)
+        if learner is None:
+            learner = outcome.learners[output]
+            members = Members(outcome.members, outcome.weights, np.ones(self.outputs))
+        assert learner is not None
+        for block in self.monitors[output].suspects:
+            if block.time >= seen:
+                learner.absorb(*learner.encode(*block))
+        self._switch(Regime(learner, members), since, request.widened is None, _CHANGED)
+        self.schedule.due, entry.outcome = now + _RECENT, "new plant"
+
+    # Refits
+
+    def _decide(self, now: int, shifted: Flags) -> None:
         if self._job_process != os.getpid():  # a fork copies the job, but not its thread
             self._job = None
         if self._job is not None:
             if self._job.done():
                 job, self._job = self._job, None
-                self._conclude(*job.result(), now)
+                self._conclude(job.result(), now)
             return
-        # While a change may be under way, a scheduled refit would learn a mix of two plants.
-        undecided = monitor.streak and now - self.schedule.origin > _RECENT
-        if self.frozen or (not monitor.alarmed and (undecided or now < self.schedule.due)):
+        if (request := self._next_request(now, shifted)) is None:
             return
-        self._drop_start_up()
-        effort = self.schedule.routine(now, self.options, self.warm_starts, self.kept.complete)
-        recent = self.kept.sample(len(self.warm_starts), now - _RECENT) if monitor.alarmed else None
-        arguments = self._task(effort), recent, self.core.reference
         if self.options.background and now > _SHORT_BLOCK:
             pool = ThreadPoolExecutor(1, "streamgp-refit")
-            self._job, self._backlog = pool.submit(acceptance.run, *arguments), []
-            self._job_process = os.getpid()
+            self._job, self._backlog = pool.submit(acceptance.run, request), []
+            self._job_process, self._job_time = os.getpid(), now - self.schedule.origin
             pool.shutdown(wait=False)
         else:
-            self._conclude(*acceptance.run(*arguments), now)
+            self._conclude(acceptance.run(request), now)
 
-    def _drop_start_up(self) -> None:
-        young = self.kept.complete and _RECENT <= len(self.kept) <= 9 * _RECENT
-        if young and (
-            end := end_of_start_up(self.core.reference, self.kept.sample(len(self.warm_starts)))
-        ):
-            self.kept.retire(end)
+    def _next_request(self, now: int, shifted: Flags) -> Request | None:
+        for output, monitor in enumerate(self.monitors):
+            if monitor.judged and (request := self._answer(output, now)):
+                return request
+        if self.frozen:
+            return None
+        # While a change may be under way, or a sensor is out, a refit would learn the wrong thing.
+        sound = np.array([not m.suspects and m.reading != Reading.FAILED for m in self.monitors])
+        lost = sound & [m.lost >= EVIDENCE * m.tolerance for m in self.monitors]
+        if self._is_live and lost.any():
+            return self._request("lost", lost, now)
+        wanted = sound & self.schedule.wanted(self.outputs, now)
+        if now >= self.schedule.due and wanted.any() and not any(m.suspects for m in self.monitors):
+            return self._request("schedule", wanted, now)
+        if self._is_live and now - self.schedule.origin > _LATELY and (shifted & sound).any():
+            return self._request("lags", shifted & sound, now)
+        return None
 
-    def _task(self, effort: Effort) -> Task:
-        kept = self.kept
-        sample = kept.sample(len(self.warm_starts))
-        running = kept.complete, not self.members.weights.alone
-        return Task(sample, self.options, self.warm_starts, kept.record_length, effort, *running)
+    def _request(self, cause: str, outputs: Flags, now: int) -> Request:
+        if cause == "alarm":  # hindsight would take the new plant for an upset
+            sample, spoilt = self.kept.sample(self.outputs), False
+        else:
+            # A batch is searched for upsets once, or they could nibble away any share of it.
+            untested = (now if cause == "request" else 0) if self.schedule.batch else MATURE
+            sample, spoilt = self.reviewed(now - _LATELY if cause == "lags" else 0, untested)
+        has_all = cause != "lags" and (
+            self.kept.complete
+            or all(self.holds_all(sample, int(o)) for o in np.flatnonzero(outputs))
+        )
+        if cause == "request":
+            effort = self.schedule.requested(now)
+        else:
+            effort = self.schedule.routine(now, self.options, self.warm_starts, has_all)
+        if cause not in ("request", "schedule"):
+            effort = effort._replace(allowance=_SURPRISE_WORK, fresh=True)
+        if spoilt and has_all:  # so the warm starts were tuned to bad values
+            effort = effort._replace(fresh=True)
+        running = has_all, not self.members.weights.alone or cause != "schedule"
+        length = self.kept.record_length
+        task = Task(sample, self.options, self.warm_starts, length, effort, *running)
+        return Request(task, cause, outputs, self.core.reference)
 
-    def _conclude(self, outcome: Outcome, reason: str, now: int) -> None:
+    def _conclude(self, result: Result, now: int) -> None:
         """Adopt the refit's model, put it on trial or drop it, and set the next refit."""
-        seen = int(outcome.sample.times[-1]) + 1
+        request, outcome, changed = result
+        cause, seen = request.cause, int(outcome.sample.times[-1]) + 1
+        reason = cause if cause in ("schedule", "request") else "surprise"
         entry = Refit(seen, reason, "kept the old model", outcome.choices)
         self.history = [*self.history[1 - _HISTORY :], entry]
-        if reason == "new plant":
-            since = int(outcome.sample.times[0])
-            before = self.kept.until(since - _RECENT)
-            self.former = FormerPlant(self.core, before, self.warm_starts, self.schedule)
-            self._restart(since, now)
-        elif reason == "surprise":
-            self.monitor.dismiss()
-        self.warm_starts, self.schedule.work = (
-            outcome.warm_starts,
-            self.schedule.work + outcome.work,
-        )
+        backlog, self._backlog = [each for each in self._backlog if each[0].time >= seen], []
+        outputs = np.flatnonzero(request.outputs).tolist()
+        if cause == "alarm" and not self.monitors[outputs[0]].alarmed:
+            return  # it passed while the refit ran
+        for output in outputs:
+            self.warm_starts = [*self.warm_starts]
+            self.warm_starts[output] = outcome.warm_starts[output]
+        self.schedule.work += outcome.work
         self.schedule.presence = presence_of(outcome.sample.record[-_RECENT:])
-        if reason != "request" and now >= self.schedule.due:
+        self.findings = outcome.notices + sensors.wrapping_notices(request.task.data.record)
+        if changed:
+            self._change(result, entry, now)
+            return
+        if cause != "request" and now >= self.schedule.due:
             self.schedule.advance(now, self.options)
-        backlog, self._backlog = [block for block in self._backlog if block[2] >= seen], []
-        self.findings = outcome.notices
-        if not any(outcome.learners):
-            return
+        levels = {output: self.monitors[output].level for output in outputs}
+        for output in outputs if cause in ("alarm", "lost") else ():
+            monitor = self.monitors[output]
+            backlog += [(b, self.only(output)) for b in monitor.suspects if b.time >= seen]
+            monitor.dismiss(monitor.worst)
+            self._release(output)
+        new = {o: learner for o in outputs if (learner := outcome.learners[o]) is not None}
+        if new:
+            self._hand_over(result, new, backlog, entry)
+        if cause == "lost" and entry.outcome == "adopted":  # there is more to learn there soon
+            self.schedule.restart(
+                outputs, self.outputs, max(now - _RECENT // 2, 0), now + _RECENT // 2
+            )
+        if cause == "alarm":  # more noise, perhaps, which a new model has averaged away
+            monitor, posterior = (
+                self.monitors[outputs[0]],
+                self.core.reference.posteriors[outputs[0]],
+            )
+            monitor.level = levels[outputs[0]]
+            monitor.state_noise(self.core.learners[outputs[0]], posterior)
+            usual = posterior.residual_noise * posterior.structure.scale**2
+            monitor.tolerance = min(monitor.tolerance, max(2 * np.exp(monitor.level) / usual, 1.0))
 
-        pairs = zip(outcome.learners, self.core.learners, strict=True)
-        challenger = MultiOutputLearner.of([new or old.copy() for new, old in pairs])
-        for block in backlog:
-            challenger.absorb(*block, self.options.forgetting)
-        if reason == "new plant":
-            entry.reason, entry.outcome = "surprise", reason
-            self._run(challenger)
-            self.install(outcome.members, outcome.weights, seen)
-            return
-        has_all = self.kept.complete and (not backlog or backlog[0][2] == seen)
-        result = acceptance.compare(outcome, self.core, has_all)
-        if result == "better" or outcome.members:
-            self.install(outcome.members, outcome.weights, seen)
-        if result == "better":
-            levels = self.monitor.levels
-            self._run(challenger)
-            entry.outcome = "adopted"
-            if reason == "surprise":  # more noise, perhaps, which the new model has averaged away
-                self.monitor.levels = levels
-                self.monitor.state_noise(challenger)
-        elif result == "close" and not self.frozen:
+    def _hand_over(
+        self,
+        result: Result,
+        new: dict[int, OutputLearner],
+        backlog: list[tuple[Block, Flags]],
+        entry: Refit,
+    ) -> None:
+        request, outcome, _ = result
+        outputs = np.isin(np.arange(self.outputs), list(new))
+        has_all = request.task.has_all and (not backlog or backlog[0][0].time == entry.sample)
+        young = min(learner.rows for learner in self.core.learners) < _RECENT
+        gone = request.cause == "lost" and not all(self._is_fed(output) for output in new)
+        if gone or (has_all and (self.schedule.batch or not request.task.effort.live or young)):
+            verdict = acceptance.Verdict("better")
+        else:
+            judged = result._replace(request=request._replace(outputs=outputs))
+            verdict = acceptance.compare(judged, self.ensemble(), has_all)
+        for output in new if gone else ():
+            self.remember(output)
+        for block, taught in backlog:
+            for output in np.flatnonzero(taught & outputs).tolist():
+                new[output].absorb(*new[output].encode(*block))
+        if verdict.core == "better" or verdict.members:
+            members = Members(outcome.members, outcome.weights, np.ones(self.outputs))
+            self.install_for(outputs, members, entry.sample)
+        if verdict.core == "better":
             self._end_trial()
+            self.run(new)
+            entry.outcome = "adopted"
+        elif verdict.core == "close" and not self.frozen:
+            self._end_trial()
+            challenger = self.core.copy().replaced(new)
             entry.outcome, self.trial = "on trial", ShadowEvaluation(challenger, [])
 
-    def _run(self, core: MultiOutputLearner) -> None:
-        self._end_trial()
-        self.core, self.monitor = core, Monitor.of(core, self.monitor.tolerance)
+    def _is_fed(self, output: int) -> bool:
+        """Whether the latest samples have held the rows that an output's core needs."""
+        latest = self.kept.latest()[1][-_RECENT:]
+        rows = self.core.learners[output].structure.learnable(latest)
+        return bool(rows.sum() >= 0.1 * np.count_nonzero(~np.isnan(latest[:, output])))
+
+    def _score_trial(self, trial: ShadowEvaluation, screened: Screened) -> None:
+        trial.challenger.renew_if_stale()
+        won = trial.score(self.core, screened.filled[: screened.first], screened.block)
+        if won is not None:
+            self._end_trial("won its trial" if won else "kept the old model")
+        if won:
+            self.run(dict(enumerate(trial.challenger.learners)))
 
     def _end_trial(self, outcome: str = "kept the old model") -> None:
         for entry in self.history:
@@ -316,18 +440,8 @@ class Supervisor:
                 entry.outcome = outcome
         self.trial = None
 
-    def _restart(self, since: int, now: int) -> None:
-        """What came before a sample says nothing about the plant any more."""
-        self.kept.retire(since)
-        self.members = Members.none(len(self.warm_starts))
-        self.schedule = Schedule(
-            since, now, refining=self.schedule.refining, batch=self.schedule.batch
-        )
-        self.warm_starts, self._job = [[] for _ in self.warm_starts], None
-        self.monitor = replace(self.monitor, streak=0, tolerance=1.0)
 
-
-def _persistence(output: int, signals: int) -> OutputLearner:
+def persistence(output: int, signals: int) -> OutputLearner:
     """Before anything is known: the next output is the last one."""
     scaling, nothing = np.array([np.zeros(signals), np.ones(signals)]), tap_array([])
     taps = tap_array([(output, 0, 1)]), tap_array([CONSTANT]), nothing

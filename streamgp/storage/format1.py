@@ -18,20 +18,27 @@ def migrate(content: Any, arrays: Arrays) -> Tree:
     predictor = {"options": old["options"], "stated_names": stated, "frozen": old["frozen"]}
     if (stream := old["stream"]) is None:
         return {"predictor": predictor}
-    supervisor, ones = stream["supervisor"], np.ones(len(old["columns"]["outputs"]))
-    weight = {"one_step": ones, "free_run": ones, "held_out": np.nan * ones}
-    core = _member(supervisor["team"]) | {"weight": weight}
+    supervisor, outputs = stream["supervisor"], len(old["columns"]["outputs"])
     predictor |= {
         "signals": old["columns"] | {"flat": old["flat"]},
         "live": _pick(stream, "time", "age", "skipped", "waiting", past="lead", filled="history"),
-        "ensemble": {"members": [core], "handover": 0 * ones, "recency": ones},
+        "ensemble": _ensemble(supervisor["team"]),
     }
     learning = {
         "retained": _retained(supervisor["kept"]),
         "history": supervisor["history"],
         **_pick(supervisor["schedule"], "refining", plant_since="origin"),
     }
-    return {"predictor": predictor, "learning": learning, "search": _search(supervisor, len(ones))}
+    if former := supervisor["former"]:
+        ensembles = (_ensemble(former["team"]) for _ in range(outputs))
+        learning["former"] = [{"output": o, "ensemble": each} for o, each in enumerate(ensembles)]
+    return {"predictor": predictor, "learning": learning, "search": _search(supervisor, outputs)}
+
+
+def _ensemble(team: Tree) -> Tree:
+    ones = np.ones(len(team["learners"]))
+    weight = {"one_step": ones, "free_run": ones, "held_out": np.nan * ones}
+    return {"members": [_member(team) | {"weight": weight}], "handover": 0 * ones, "recency": ones}
 
 
 def _plain(node: Any, arrays: Arrays) -> Any:
@@ -93,17 +100,12 @@ def _retained(kept: Tree) -> Tree:
 
 
 def _search(supervisor: Tree, outputs: int) -> Tree:
-    tier = _pick(supervisor, "schedule", "monitor")
-    tier |= {"version": 1, "warm_starts": _warm_starts(supervisor["leads"])}
+    monitor, tier = supervisor["monitor"], _pick(supervisor, "schedule")
+    monitors = [{"level": float(each), **_pick(monitor, "tolerance")} for each in monitor["levels"]]
+    tier |= {"version": 2, "monitors": monitors, "warm_starts": _warm_starts(supervisor["leads"])}
     if trial := supervisor["trial"]:
         squares = np.reshape(trial["squares"], (-1, 2, 2, outputs))
         tier["trial"] = trial | {"challenger": _member(trial["challenger"]), "squares": squares}
-    if former := supervisor["former"]:
-        tier["former"] = former | {
-            "core": _member(former["team"]),
-            "kept": _retained(former["kept"]),
-            "warm_starts": _warm_starts(former["leads"]),
-        }
     return tier
 
 

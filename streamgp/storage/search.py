@@ -8,26 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from streamgp.fields import Fields
+from streamgp.fields import LARGEST_COUNT, Fields
 from streamgp.models.lag_gp.schema import read_taps
-from streamgp.online.monitor import Monitor
+from streamgp.models.lag_gp.step import Reading
+from streamgp.online.monitor import Block, Monitor
 from streamgp.online.schedule import Schedule
-from streamgp.online.shadow import FormerPlant, ShadowEvaluation
+from streamgp.online.shadow import ShadowEvaluation
+from streamgp.online.stream import BLOCK
 from streamgp.online.supervisor import Supervisor
 from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.lag_gp.structure import ModelStructure
+from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.taps import CONSTANT, tap_array
-from streamgp.storage.learning import read_retained, write_retained
 from streamgp.storage.members import Plant, read_core, write_learner
 
-VERSION = 1
+VERSION = 2
 
 
 def write_search(supervisor: Supervisor) -> dict[str, Any]:
     tier = {
         "version": VERSION,
         "schedule": vars(supervisor.schedule),
-        "monitor": vars(supervisor.monitor),
+        "monitors": [_write_monitor(monitor) for monitor in supervisor.monitors],
+        "relevance": supervisor.relevance.tracker.arrays() | {"known": supervisor.relevance.known},
         "warm_starts": _write_warm_starts(supervisor.warm_starts),
     }
     if trial := supervisor.trial:
@@ -36,31 +39,26 @@ def write_search(supervisor: Supervisor) -> dict[str, Any]:
             "challenger": write_learner(trial.challenger),
             "squares": squares,
         }
-    if former := supervisor.former:
-        tier["former"] = vars(former) | {
-            "core": write_learner(former.core),
-            "kept": write_retained(former.kept),
-            "warm_starts": _write_warm_starts(former.warm_starts),
-            "schedule": vars(former.schedule),
-        }
     return tier
 
 
 def read_search(tier: Fields, plant: Plant, supervisor: Supervisor) -> None:
     """Complete a supervisor that holds the other two tiers."""
     if tier.integer("version", default=0) != VERSION:
-        supervisor.monitor = Monitor.of(supervisor.core)
+        supervisor.monitors = [Monitor.of(each) for each in supervisor.core.reference.posteriors]
         supervisor.schedule.advance(plant.time, plant.options)
         for entry in supervisor.history:
             entry.outcome = entry.outcome.replace("on trial", "kept the old model")
         return
     supervisor.schedule = _schedule(tier.child("schedule"), plant)
-    supervisor.monitor = _monitor(tier.child("monitor"), plant)
+    supervisor.monitors = [_monitor(m, plant) for m in tier.children("monitors", plant.outputs)]
+    if tier.has("relevance"):
+        relevance, given = supervisor.relevance, tier.child("relevance")
+        relevance.tracker.restore(given)
+        relevance.known = given.floats("known", relevance.known.shape, 0, 2)
     supervisor.warm_starts = _warm_starts(tier, plant)
     if tier.has("trial"):
         supervisor.trial = _trial(tier.child("trial"), plant)
-    if tier.has("former"):
-        supervisor.former = _former(tier.child("former"), plant)
 
 
 def _schedule(schedule: Fields, plant: Plant) -> Schedule:
@@ -71,29 +69,40 @@ def _schedule(schedule: Fields, plant: Plant) -> Schedule:
     )
     times = schedule.integer("origin", 0, plant.time), schedule.integer("due")
     refining, unsettled = schedule.flag("refining"), schedule.flag("unsettled")
-    return Schedule(*times, schedule.number("work", 0), refining, presence, unsettled)
+    settled = schedule.items("settled", default=[])
+    whole = all(type(time) is int and 0 <= time <= LARGEST_COUNT for time in settled)
+    schedule.check(whole and len(settled) in (0, plant.outputs), "settled", "be a sample an output")
+    work, batch = schedule.number("work", 0), schedule.flag("batch")
+    return Schedule(*times, work, refining, presence, unsettled, batch, settled)
+
+
+def _write_monitor(monitor: Monitor) -> dict[str, Any]:
+    suspects = [{"samples": block.record, "start": block.time} for block in monitor.suspects]
+    return vars(monitor) | {"suspects": suspects, "reading": int(monitor.reading)}
 
 
 def _monitor(monitor: Fields, plant: Plant) -> Monitor:
-    levels = monitor.floats("levels", (plant.outputs,), -np.inf, 700)
-    return Monitor(levels, monitor.integer("streak"), monitor.number("tolerance", 1))
+    suspects: list[Block] = []
+    for each in monitor.children("suspects", default=[]):
+        shape = range(plant.past + 1, plant.past + BLOCK + 1), plant.signals
+        samples = each.floats("samples", shape, -LARGEST_VALUE, LARGEST_VALUE, gaps=True)
+        start = each.integer("start", 0, plant.time + plant.past - len(samples))
+        suspects.append(Block(samples, plant.past, start))
+    return Monitor(
+        monitor.number("level", -1e4, 700),
+        monitor.number("cusum", 0, default=0.0),
+        monitor.number("tolerance", 1),
+        suspects,
+        monitor.number("worst", 0, default=0.0),
+        monitor.integer("lost", default=0),
+        Reading(monitor.integer("reading", 0, Reading.FAILED, default=0)),
+    )
 
 
 def _trial(trial: Fields, plant: Plant) -> ShadowEvaluation:
     squares = list(trial.floats("squares", (None, 2, 2, plant.outputs), 1e-300))
     challenger = read_core(trial.child("challenger"), plant)
     return ShadowEvaluation(challenger, squares, trial.integer("samples"))
-
-
-def _former(former: Fields, plant: Plant) -> FormerPlant:
-    return FormerPlant(
-        read_core(former.child("core"), plant),
-        read_retained(former.child("kept"), plant),
-        _warm_starts(former, plant),
-        _schedule(former.child("schedule"), plant),
-        former.integer("samples"),
-        former.integer("matched", 0, former.integer("samples", 0, plant.time)),
-    )
 
 
 def _write_warm_starts(warm_starts: list[list[WarmStart]]) -> list[dict[str, Any]]:

@@ -78,6 +78,18 @@ class OutputLearner:
         self.gram *= factor
         self.rows *= factor
 
+    def widened(self, factor: float, weights: Floats) -> "OutputLearner":
+        """A copy that has only this share of the information, around these mean weights.
+
+        Forgetting alone would let the prior draw the mean back towards zero.
+        """
+        other = replace(self.copy(), stated_noise=0.0)
+        misfit = factor * self.posterior().misfit
+        other.forget(factor)
+        other.move(weights)
+        other.gram[0, 0] = np.square(other.posterior().rotated).sum() + misfit
+        return other
+
     def move(self, weights: Floats) -> None:
         """Make these the mean weights, as if the targets had been different.
 

@@ -4,6 +4,8 @@ A live view starts from the learners' last block and takes in the samples since.
 to the learners, so asking for a prediction cannot change what is learned.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from streamgp.compiled import Floats
@@ -20,6 +22,7 @@ from streamgp.models.lag_gp.step import (
     PRIOR,
     ROWS,
     WINDOWS,
+    Reading,
     State,
     advance,
 )
@@ -29,12 +32,16 @@ class Live:
     """All outputs, from the posteriors at a block boundary to the newest sample in `given`."""
 
     def __init__(
-        self, start: LagGP, given: Floats, history: Floats, gates: int, pinned: bool = False
+        self,
+        start: LagGP,
+        given: Floats,
+        history: Floats,
+        readings: Sequence[Reading],
+        pinned: bool = False,
     ) -> None:
         """given[: len(history)] precedes the boundary.
 
-        Up to `gates` wild outputs are treated as gaps, until the block path judges them.
-        If `pinned`, no window is admitted.
+        `readings` say which values of each output are gaps. If `pinned`, no window is admitted.
         """
         self._start, self._done = start, len(history)
         self._records = np.empty((2, *given.shape))
@@ -43,14 +50,15 @@ class Live:
             history,
         )
         self._states = [
-            self._state(posterior, given, gates, pinned) for posterior in start.posteriors
+            self._state(posterior, given, reading, pinned)
+            for posterior, reading in zip(start.posteriors, readings, strict=True)
         ]
         self._fields = [tuple(state) for state in self._states]
         self._predictor: LagGP | None = start
         pairs = zip(start.posteriors, self._states, strict=True)
         self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
 
-    def _state(self, posterior: Posterior, given: Floats, gates: int, pinned: bool) -> State:
+    def _state(self, posterior: Posterior, given: Floats, reading: Reading, pinned: bool) -> State:
         structure, first = posterior.structure, self._done
         capacity = posterior.active.size if pinned else structure.capacity
         active, size = posterior.active.copy(capacity), len(posterior.rotated)
@@ -69,9 +77,11 @@ class Live:
         last_gap = np.flatnonzero(np.isnan(given[:first]).any(axis=1)).max(initial=-1)
         noise = structure.noise, structure.least_noise, posterior.stated_noise
         fit = structure.threshold, posterior.misfit, posterior.rows
-        numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0
+        values = given[:first, structure.output]
+        latest = np.append(np.nan, values[~np.isnan(values)])[-1]
+        numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest
         sizes = len(self._start.posteriors), len(structure.linear), active.size
-        counts = *sizes, -1, last_gap, structure.memory, gates
+        counts = *sizes, -1, last_gap, structure.memory, int(reading), 0
         return State(
             *(given, self._records, taps, structure.reads, structure.scaling),
             *(structure.projection, active.centres, active.factor, factor, vectors),

@@ -126,6 +126,11 @@ class LagGP(Model):
         kept = [each for each in self.posteriors if each.structure.output in needed]
         return self if len(kept) == len(self.posteriors) else LagGP(kept)
 
+    def with_posterior(self, posterior: Posterior) -> "LagGP":
+        """With this one in place of its output's own."""
+        own = self._posterior(posterior.structure.output)
+        return LagGP([posterior if each is own else each for each in self.posteriors])
+
     # Derivatives and steady states
 
     @cached_property

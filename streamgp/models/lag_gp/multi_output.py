@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -56,17 +57,23 @@ class MultiOutputLearner(Learner):
     def model(self) -> LagGP:
         return LagGP([learner.posterior() for learner in self.learners])
 
-    def absorb(self, record: Floats, first: int, time: int, forgetting: float) -> Flags:
-        """`learn`, but for the state and the reference. Returns the complete rows (n, k)."""
-        count, complete = len(record) - first, []
-        for learner in self.learners:
+    def absorb(
+        self, record: Floats, first: int, time: int, forgetting: float, only: Flags | None = None
+    ) -> None:
+        """`learn`, but for the state and the reference; and `only` (k,) for some outputs."""
+        for learner in self.learners if only is None else compress(self.learners, only):
             design, used = learner.encode(record, first, time)
             if forgetting < 1.0:
                 learner.forget(forgetting ** np.count_nonzero(used))
             learner.absorb(design, used)
-            complete.append(used[-count:])
-        self.stale += count
-        return np.column_stack(complete)
+        self.stale += len(record) - first
+
+    def replaced(self, learners: Mapping[int, OutputLearner]) -> "MultiOutputLearner":
+        """With these in place of the learners at their positions. It shares the others."""
+        own = [learners.get(k, each) for k, each in enumerate(self.learners)]
+        earlier = enumerate(self.reference.posteriors)
+        reference = LagGP([own[k].posterior() if k in learners else each for k, each in earlier])
+        return MultiOutputLearner(own, reference, self.stale * (len(learners) < len(own)))
 
     def learn(self, record: Floats, first: int, time: int, forgetting: float) -> None:
         self.follow(record[first:])

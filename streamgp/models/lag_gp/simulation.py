@@ -25,7 +25,7 @@ class Simulator(NamedTuple):
     centres: Floats  # (E, r, M)
     heights: Floats  # (E, H, M)
     columns: Ints  # (q,): where each output stands in a record
-    constants: Floats  # (q, 3): the bias and the limits
+    constants: Floats  # (q, 4): the bias, the limits and the gate
     memory: int
 
     @classmethod
@@ -41,9 +41,13 @@ class Simulator(NamedTuple):
             _stack([m.centres for m in parts], _LANES),
             _stack([m.heights for m in parts], _LANES),
             np.array([mean.output for mean in means]),
-            np.array([(sum(m.bias for m in mean.summands), *mean.limits) for mean in means]),
+            np.array([(sum(m.bias for m in e.summands), *e.limits, np.inf) for e in means]),
             max(mean.memory for mean in means),
         )
+
+    def gated(self, gates: Floats) -> "Simulator":
+        """One that takes an output for missing if it lies further than its gate (q,) off."""
+        return self._replace(constants=np.column_stack([self.constants[:, :3], gates]))
 
     def run(self, record: Floats, first: int, shocks: Floats | None = None) -> Floats:
         """Predictions (n - first, q) for record[first:], whose gaps are filled in place.
@@ -123,7 +127,8 @@ def advance(model: Simulator, record: Floats, out: Floats, due: Floats, lead: in
             value = out[t - first, o] + constants[o, 0] + due[o, now]
             low, high = constants[o, 1], constants[o, 2]
             out[t - first, o] = low if value < low else high if value > high else value
-            if np.isnan(record[t, columns[o]]):
+            given = record[t, columns[o]]
+            if np.isnan(given) or abs(given - out[t - first, o]) > constants[o, 3]:
                 record[t, columns[o]] = out[t - first, o]
 
 

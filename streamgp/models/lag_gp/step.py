@@ -1,5 +1,6 @@
 """The compiled step of the one-sample path: predict a sample, then learn it."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -20,12 +21,23 @@ from streamgp.signals.taps import tap_values_at
 
 WILD = 10.0  # an error of this many standard deviations may be an outlier
 WILD_SHARE = 0.1  # if it is also this large, in units of the output's own spread
+LONGEST_GLITCH = 3  # wild values in a row that are not believed
+
+
+class Reading(IntEnum):
+    """How to take an output's values until the block path judges them."""
+
+    SOUND = 0  # a few wild ones in a row are gaps
+    HELD = 1  # and so is a copy of the one before
+    FAILED = 2  # all are gaps
+    EXACT = 3  # none is
+
 
 # Entries of State.numbers.
 _NOISE, _LEAST, _STATED, _THRESHOLD, MISFIT, ROWS = range(6)
-_MEAN, _VARIANCE, _LOW, _HIGH, BASE = range(6, 11)
+_MEAN, _VARIANCE, _LOW, _HIGH, BASE, _LAST_VALUE = range(6, 12)
 # Entries of State.counts.
-_OUTPUTS, _LINEAR, WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _GATES = range(7)
+_OUTPUTS, _LINEAR, WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _READING, _WILD_RUN = range(8)
 # Rows of State.vectors, after those of the rotations.
 OWN_ROWS = 8
 LAST_ROW, _PHI, _TAPS, _POINT = range(FIRST_SPARE, FIRST_SPARE + 4)
@@ -123,10 +135,7 @@ def _learn(state: State, t: int) -> None:
     if near_gap:
         for k in range(state.reads.shape[0]):
             complete &= not np.isnan(trusted[t - state.reads[k, 1], state.reads[k, 0]])
-    error = abs(trusted[t, output] - numbers[_MEAN])
-    wild = error**2 > WILD**2 * numbers[_VARIANCE] and error * state.scaling[1, output] > WILD_SHARE
-    if wild and complete and counts[_GATES] > 0:
-        counts[_GATES] -= 1
+    if not np.isnan(trusted[t, output]) and _is_gated(state, t):
         trusted[t, output], complete, counts[_LAST_GAP] = np.nan, False, t
     if output + 1 < counts[_OUTPUTS]:
         counts[_LAST_GAP] = t  # a later output may yet be gated
@@ -153,3 +162,23 @@ def _learn(state: State, t: int) -> None:
         left = plan_rotations(vectors, size, vectors[_TAPS, 0] - numbers[BASE])
         numbers[MISFIT] += left**2
         numbers[ROWS] += 1.0
+
+
+@kernel
+def _is_gated(state: State, t: int) -> bool:
+    """Whether the measured output at the prepared row t is to be taken as a gap."""
+    counts, numbers, output = state.counts, state.numbers, state.taps[0, 0]
+    value, reading = state.given[t, output], counts[_READING]
+    copied, numbers[_LAST_VALUE] = value == numbers[_LAST_VALUE], value
+    if reading == Reading.FAILED.value or (reading == Reading.HELD.value and copied):
+        return True
+    error = abs(value - numbers[_MEAN])
+    wild = error**2 > WILD**2 * numbers[_VARIANCE] and error * state.scaling[1, output] > WILD_SHARE
+    if not wild or reading == Reading.EXACT.value:
+        counts[_WILD_RUN] = 0
+        return False
+    for k in range(state.reads.shape[0]):  # after a gap, the error may be the model's
+        if np.isnan(state.given[t - state.reads[k, 1], state.reads[k, 0]]):
+            return False
+    counts[_WILD_RUN] += 1
+    return counts[_WILD_RUN] <= LONGEST_GLITCH
