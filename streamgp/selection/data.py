@@ -123,12 +123,13 @@ class EstimationData:
         places, levels = [], []
         for span in self.spans:
             opening = self.record[span][:_OPENING]
-            outputs = opening[:, : self.outputs] * self.scaling[1, : self.outputs]
-            if len(opening) == _OPENING:
-                noise = np.sqrt(np.mean(np.diff(outputs, axis=0) ** 2, axis=0))
-                if (np.ptp(outputs, axis=0) <= np.minimum(3 * noise, _STILL)).all():
-                    places += [span.start] * length
-                    levels += [opening[0]] * length
+            if len(opening) == _OPENING and not np.isnan(opening).any():
+                changes = np.diff(opening, axis=0) * self.scaling[1]
+                noise = np.sqrt(np.mean(changes**2, axis=0))
+                still = np.ptp(opening, axis=0) * self.scaling[1] <= np.minimum(3 * noise, _STILL)
+                still[self.outputs :] |= np.count_nonzero(changes[:, self.outputs :], axis=0) <= 1
+                places += [span.start] * length * bool(still.all())
+                levels += [opening[0]] * length * bool(still.all())
         if not places:
             return self
         joint, times = (

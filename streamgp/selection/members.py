@@ -9,11 +9,11 @@ from streamgp.compiled import Flags, Floats
 from streamgp.models.interface import Learner, Model
 from streamgp.selection.data import EstimationData
 from streamgp.selection.stacking import Stack
-from streamgp.selection.validation import Candidate, run_errors
+from streamgp.selection.validation import Candidate, Stability, rms, run_errors
 
-_MOST_MEMBERS, _LEAST_WEIGHT = 8, 0.03
-_CLEARLY = 1.5  # a ratio of errors
-_OWN_FOLD = 0.5  # how much a fold's own errors count in the weights of its models
+_MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
+_SHOWN, _SPOILT = 2.5, 1.5  # ratios of errors
+_OWN_FOLD = 0.75  # how much a fold's own errors count in the weights of its models
 _CALIBRATION_ROWS = 2048
 
 
@@ -30,11 +30,14 @@ class Selection(NamedTuple):
 
 
 def admissible(candidates: Sequence[Candidate]) -> Flags:
-    """The bounded ones, unless the data show that the plant integrates or is unstable."""
-    bounded = np.array([each.bounded for each in candidates])
-    errors = np.array([each.error for each in candidates])
-    shown = _CLEARLY * errors[~bounded].min(initial=np.inf) < errors[bounded].min(initial=np.inf)
-    return bounded != shown
+    """The bounded ones, unless the data show clearly that the plant integrates or is unstable."""
+    kinds = np.array([each.stability for each in candidates])
+    errors = np.array([rms(each.errors) for each in candidates])
+    shown = kinds.min()
+    for kind in np.unique(kinds):
+        if _SHOWN * errors[kinds == kind].min() < errors[kinds == shown].min():
+            shown = kind
+    return kinds == shown
 
 
 def error_table(candidates: Sequence[Candidate], rows: slice = slice(None)) -> Floats:
@@ -54,7 +57,7 @@ def select(
         learner = make() if number else None
         model, candidate = learner.model() if learner else core, candidates[number]
         # A last refinement, or the step from folds to all the data, may have spoilt it.
-        if not number or _rms(_errors(model, data, output)) <= _CLEARLY * candidate.error + 1e-6:
+        if not number or rms(_errors(model, data, output)) <= _SPOILT * candidate.error + 1e-6:
             members.append((number, weight, learner, model))
     numbers, shares, learners, models = zip(*members, strict=True)
     free_run = np.array(shares) if sum(shares) else np.eye(len(shares))[0]
@@ -67,13 +70,11 @@ def select(
     ahead *= ahead >= _LEAST_WEIGHT
 
     errors = np.array([candidates[number].error for number in numbers])
-    error = _rms(
-        free_run @ [candidates[n].errors * np.exp(candidates[n].optimism) for n in numbers]
-    )
+    error = rms(free_run @ [candidates[n].errors * np.exp(candidates[n].optimism) for n in numbers])
     pairs = zip(free_run, models, strict=True)
     stated = sum(weight * _band(model, part, output) for weight, model in pairs if weight)
     excess = max(error**2 - stated, 0.0)
-    bounded = candidates[numbers[free_run.argmax()]].bounded
+    bounded = candidates[numbers[free_run.argmax()]].stability == Stability.BOUNDED
     weights = ahead / ahead.sum(), free_run
     return Selection(list(learners[1:]), *weights, errors, error, excess, bounded)
 
@@ -92,7 +93,7 @@ def _shares(
     usable = admissible(candidates)
     for k, fold in enumerate(data.folds):
         own = Stack.of(error_table(candidates, slice(*fold))).products
-        both = [each / np.median(each.diagonal()[usable]) for each in (own, stack.products)]
+        both = [each / each.diagonal().min() for each in (own, stack.products)]
         weights = Stack(_OWN_FOLD * both[0] + (1 - _OWN_FOLD) * both[1], stack.ridge).weights()
         for number in np.flatnonzero(usable).tolist():
             key = number, candidates[number].learners[k]
@@ -104,11 +105,6 @@ def _shares(
 
 def _errors(model: Model, data: EstimationData, output: int, free: bool = True) -> Floats:
     return run_errors(model, data, free)[:, model.outputs.index(output)]
-
-
-def _rms(errors: Floats) -> float:
-    scored = errors[~np.isnan(errors)]
-    return float(np.sqrt(scored @ scored / max(len(scored), 1)))
 
 
 def _band(model: Model, data: EstimationData, output: int) -> float:

@@ -1,6 +1,8 @@
 """The one validation score: the error of long free runs on folds that a model was not fitted to."""
 
+import math
 from collections.abc import Callable, Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +15,31 @@ Fold = tuple[int, int]  # rows start : stop
 FAR_OFF = 30.0  # standard deviations: what a diverged run counts as
 
 
+class Stability(IntEnum):
+    """What a free run does on bounded inputs, from the safest on."""
+
+    BOUNDED = 0  # and it forgets within the data's length
+    INTEGRATING = 1
+    UNSTABLE = 2
+
+
 class Candidate(NamedTuple):
     """A way to model one output."""
 
     errors: Floats  # (n,): held out and standardised; NaN where there is no score
     learners: Sequence[Callable[[], Learner]]  # for each fold, what makes a member of all the data
-    bounded: bool  # whether bounded inputs give a bounded run, whatever they are
+    stability: Stability
     optimism: float = 0.0  # the log of the factor by which the errors flatter it
 
     @property
     def error(self) -> float:
-        scored = self.errors[~np.isnan(self.errors)]
-        return float(np.sqrt(scored @ scored / max(len(scored), 1)) * np.exp(self.optimism))
+        return rms(self.errors) * math.exp(self.optimism)
+
+
+def rms(errors: Floats) -> float:
+    """Of those that are not NaN."""
+    scored = errors[~np.isnan(errors)]
+    return math.sqrt(scored @ scored / max(len(scored), 1))
 
 
 def run_errors(model: Model, data: EstimationData, free: bool = True) -> Floats:

@@ -97,12 +97,10 @@ class StateSpace(Model):
         return variance, pole * noise / variance
 
     def moved(self, change: Floats) -> "StateSpace":
-        """With a change (w,) of the output weights. The filter keeps its linearisation."""
+        """With a change (w,) of the output weights."""
         weights = self.network.weights.copy()
         weights[-1] += change
-        other = replace(self, network=Network(weights, self.network.units))
-        vars(other)["filter"] = self.filter._replace(weights=weights)
-        return other
+        return replace(self, network=Network(weights, self.network.units))
 
     # Predicting
 

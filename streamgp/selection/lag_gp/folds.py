@@ -12,13 +12,16 @@ from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.fitting import Fit
 from streamgp.selection.lag_gp.rating import Rating
 from streamgp.selection.lag_gp.refinement import Refinement
-from streamgp.selection.validation import Candidate, held_out_errors
+from streamgp.selection.validation import Candidate, Stability, held_out_errors
 
-_STABLE = 1.0 - 1e-6  # the largest pole; rounding moves an integrator's by less
+# The search has chosen a nonlinear structure on every fold, as if by so many parameters.
+_SEARCHED, _MOST_FLATTERED = 10.0, 0.7
+_ROUNDING = 1e-8  # of an integrator's pole
 
 
 class Folds:
@@ -26,7 +29,7 @@ class Folds:
 
     def __init__(self, fit: Fit, rating: Rating, data: EstimationData) -> None:
         self.data, self._regularisations = data, rating.regularisations
-        self.optimism = optimism(fit, rating)
+        self.optimism, self.nonlinear = optimism(fit, rating), bool(fit.structure.window)
         self._parts = _learn_parts(fit, data)
         gram = np.sum([part.gram for part in self._parts], axis=0)
         self._whole = replace(self._parts[0], gram=gram, rows=sum(p.rows for p in self._parts))
@@ -64,10 +67,15 @@ def candidates(joint: Sequence[Folds], data: EstimationData) -> list[Candidate]:
         for k, fold in enumerate(data.folds)
     ]
     learner = MultiOutputLearner.of([each.learner for each in joint])
-    bounded = is_bounded([each.mean for each in learner.reference.posteriors])
+    kind = stability([each.mean for each in learner.reference.posteriors], len(data))
     makers = [lambda: learner] * len(runs)
-    pairs = zip(np.fmax.reduce(runs).T, joint, strict=True)
-    return [Candidate(errors.copy(), makers, bounded, each.optimism) for errors, each in pairs]
+    found = []
+    for errors, each in zip(np.fmax.reduce(runs).T, joint, strict=True):
+        scored = errors[~np.isnan(errors)]
+        searched = _SEARCHED * autocorrelation_time(scored) / max(len(scored), 1) * each.nonlinear
+        flattered = each.optimism + min(searched, _MOST_FLATTERED)
+        found.append(Candidate(errors.copy(), makers, kind, flattered))
+    return found
 
 
 def optimism(fit: Fit, rating: Rating) -> float:
@@ -76,8 +84,11 @@ def optimism(fit: Fit, rating: Rating) -> float:
     return float(tuned * (1 + 0.1 * rating.autocorrelation_time) / fit.rows)
 
 
-def is_bounded(means: Sequence[MeanFunction]) -> bool:
-    """Whether the linear feedback is stable. The nonlinearity is bounded, so then the run is."""
+def stability(means: Sequence[MeanFunction], length: int) -> Stability:
+    """That of the linear feedback, since the nonlinearity is bounded.
+
+    A time constant beyond the data's length is as good as unstable: nothing has tested it.
+    """
     columns = [mean.output for mean in means]
     reads = np.concatenate([mean.reads for mean in means])
     orders = np.array([reads[reads[:, 0] == column, 1].max(initial=1) for column in columns])
@@ -89,7 +100,11 @@ def is_bounded(means: Sequence[MeanFunction]) -> bool:
         for (signal, lag), weight in zip(mean.reads.tolist(), mean.linear, strict=True):
             if signal in heads:
                 row[heads[signal] + lag - 1] = weight
-    return bool(np.abs(np.linalg.eigvals(companion)).max() < _STABLE)
+    poles = np.linalg.eigvals(companion)
+    sums = np.abs(poles - 1.0) < _ROUNDING
+    if np.abs(poles[~sums]).max(initial=0.0) > 1.0 - 0.5 / length:
+        return Stability.UNSTABLE
+    return Stability.INTEGRATING if sums.any() else Stability.BOUNDED
 
 
 def _learn_parts(fit: Fit, data: EstimationData) -> list[OutputLearner]:

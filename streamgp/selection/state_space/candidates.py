@@ -22,7 +22,7 @@ from streamgp.selection.stacking import Stack
 from streamgp.selection.state_space import starts
 from streamgp.selection.state_space.estimation import Estimate, improve
 from streamgp.selection.state_space.experiment import Experiment
-from streamgp.selection.validation import Candidate, Fold, held_out_errors
+from streamgp.selection.validation import Candidate, Fold, Stability, held_out_errors
 
 # How far the error may be whitened. No one choice suits every plant: whitening is efficient if
 # the model is right, and the plain error keeps a wrong model's slow response true.
@@ -31,6 +31,8 @@ _SLOWEST = Disturbance(0.9999, 1e-4)  # for the disturbance that a finished mode
 _ROWS = 8192
 _FEWEST_MEASURED = 40
 _UNITS = 6
+_FAR_BEHIND = 5.0  # a ratio of errors
+_UNSURE = 0.15  # the stacking ridge from which one fold cannot rule the family out
 _TRIAL, _LINEAR, _NONLINEAR, _FINAL = 4, 16, 40, 12  # iterations
 _SAMPLES_A_PARAMETER = 8  # of the ARX model that a fit starts from
 
@@ -40,6 +42,7 @@ class Recipe(NamedTuple):
     nonlinear: bool
     limit: Disturbance | None
     integrating: bool = False
+    scratch: bool = False  # whether it starts from small random weights, not from a linear fit
 
 
 # The probes show whether the family is worth the rest.
@@ -53,6 +56,7 @@ _OTHERS = (
     Recipe(2, True, _FULL),
     Recipe(4, True, _PLAIN),
     Recipe(4, True, _MILD),
+    Recipe(3, True, _PLAIN, scratch=True),
 )
 _INTEGRATING = (Recipe(1, False, _FULL, True), Recipe(1, True, _FULL, True))
 
@@ -90,7 +94,10 @@ def state_space_candidates(
         return list(tried), Stack.of(error_table(both))
 
     recipes, stack = race(probes)
-    if recipes and not stack.gains_on(len(rivals)):
+    errors = np.sqrt(stack.products.diagonal())
+    behind = errors[len(rivals) :].min(initial=np.inf) > _FAR_BEHIND * errors.min()
+    unsure = thorough and not behind and Stack.of(error_table(rivals)).ridge > _UNSURE
+    if recipes and not unsure and not stack.gains_on(len(rivals)):
         return []
     if thorough or not recipes:
         recipes, stack = race(probes + others)
@@ -133,7 +140,7 @@ class _Family:
             learners = [partial(self._finished, [estimate]) for estimate in estimates]
         else:
             learners = [partial(self._finished, estimates)] * len(folds)
-        return Candidate(errors, learners, bounded=not recipe.integrating)
+        return Candidate(errors, learners, Stability(recipe.integrating))
 
     def _estimate(self, recipe: Recipe, fold: Fold) -> Estimate | None:
         if (recipe, fold) not in self._estimates:
@@ -142,12 +149,17 @@ class _Family:
         return self._estimates[recipe, fold]
 
     def _nonlinear(self, recipe: Recipe, fold: Fold) -> Estimate | None:
-        if (linear := self._estimate(recipe._replace(nonlinear=False), fold)) is None:
+        base = Recipe(1, False, _PLAIN) if recipe.scratch else recipe._replace(nonlinear=False)
+        if (linear := self._estimate(base, fold)) is None:
             return None
         random = np.random.default_rng(
             [recipe.order, *map(int, 1e4 * np.array(recipe.limit or ()))]
         )
         random = random.spawn(1 + self.data.folds.index(fold))[-1]
+        if recipe.scratch:
+            return improve(
+                starts.at_random(linear, recipe.order, _UNITS, random), 3 * _NONLINEAR // 2
+            )
         return improve(starts.with_units(linear, _UNITS, random), _NONLINEAR)
 
     def _linear(self, recipe: Recipe, fold: Fold) -> Estimate | None:

@@ -116,13 +116,14 @@ class Estimate:
         return self.prior.precisions[self.layout.groups] / self.prior.scale**2
 
 
-def first_prior(estimate: Estimate) -> Prior:
+def first_prior(estimate: Estimate, paces: Floats | None = None) -> Prior:
     """Around its own A and zero for all else. A slow state's weights are small in proportion."""
     n, layout = estimate.network.order, estimate.layout
     _, row, feature = layout.entries[layout.parameters].T
     moves_state = (layout.groups == BENDS_STATE) | ((layout.groups == LINEAR) & (row < n))
-    spread = estimate.run[0][:, :n].std(axis=0) + 1e-9
-    paces = np.clip(estimate.paces() / spread, 1 / len(estimate.experiment), 1.0)
+    if paces is None:
+        spread = estimate.run[0][:, :n].std(axis=0) + 1e-9
+        paces = np.clip(estimate.paces() / spread, 1 / len(estimate.experiment), 1.0)
     mean = layout.values(estimate.network) * (moves_state & (feature < n))
     scale = np.where(moves_state, paces[np.minimum(row, n - 1)], 1.0)
     return Prior(mean, scale, np.array(_PRECISIONS), np.full(len(estimate.firsts), _STILLNESS[1]))

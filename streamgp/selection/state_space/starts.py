@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from streamgp.compiled import Floats
 from streamgp.linalg.cholesky import factorise, solve, whiten
 from streamgp.models.state_space.network import Network
-from streamgp.selection.state_space.estimation import Estimate
+from streamgp.selection.state_space.estimation import Estimate, first_prior
 from streamgp.selection.state_space.experiment import Experiment
 from streamgp.selection.state_space.parameters import Form
 from streamgp.signals.windows import lag_windows, pad_at_rest
@@ -114,6 +114,24 @@ def with_units(linear: Estimate, count: int, random: np.random.Generator) -> Est
     units /= (features @ units.T).std(axis=0)[:, None] + 1e-9
     units[:, -1] += random.uniform(-1, 1, count) - features.mean(axis=0) @ units.T
     return replace(linear, network=Network(np.pad(weights, ((0, 0), (0, count))), units))
+
+
+def at_random(
+    first_order: Estimate, order: int, count: int, random: np.random.Generator
+) -> Estimate:
+    """Small random weights on equal lags, faster than a first-order fit's.
+
+    A strongly nonlinear plant may have states that no linear fit shows.
+    """
+    experiment, pole = first_order.experiment, max(first_order.network.weights[0, 0], 0.0)
+    pace, size = 1.0 - pole ** (2 * order), order + experiment.inputs.shape[1] + 1
+    weights = random.standard_normal((order + 1, size + count))
+    weights[:order] *= pace * np.repeat([0.0, 0.5, 0.0, 0.1], [order, size - order - 1, 1, count])
+    weights[:order, :order] = (1.0 - pace) * np.eye(order)
+    weights[order] *= 0.3 * (np.arange(size + count) < order)
+    network = Network(weights, random.standard_normal((count, size)) / np.sqrt(size))
+    estimate = Estimate(experiment, network, np.zeros((len(experiment.segments), order)))
+    return replace(estimate, prior=first_prior(estimate, np.full(order, pace)))
 
 
 def rescaled(estimate: Estimate) -> Estimate:
