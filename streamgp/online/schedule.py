@@ -80,4 +80,5 @@ class Schedule:
             unsettled or count <= 256 or (stuck and count <= _YOUNG),
             self.refining,
             count >= _SOON and not self.batch,
+            patient=self.batch or self.refining,
         )

@@ -97,7 +97,7 @@ def refit(task: Task) -> Outcome:
         if q == 1 and not wanted and search.gain < _WORTH_VALIDATING:
             alone = Weights.single(q)
             return Outcome([None], task.warm_starts, choices, task.data, work, [], alone, notices)
-        finalists = search.finalists(data.reaching(fitter.data.reach), effort.refining)
+        finalists = search.finalists(data.reaching(fitter.data.reach), effort)
         found.append(_Found(finalists, best in search.coupled, space, fitter.limits))
         warm_starts.append(search.warm_starts)
 

@@ -29,6 +29,7 @@ class Effort(NamedTuple):
     refining: bool  # search broadly, and refine for the free run
     averaging: bool  # fit state-space models too, and weight the members
     live: bool = True  # whether the stream asked for it
+    patient: bool = True  # whether accuracy counts for more than keeping up with a stream
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,14 @@ class Search(NamedTuple):
     def warm_starts(self) -> list[WarmStart]:
         return warm_starts_of(self.own) + warm_starts_of(self.coupled)
 
-    def finalists(self, data: EstimationData, refining: bool) -> list[tuple[Choice, Folds]]:
+    def finalists(self, data: EstimationData, effort: Effort) -> list[tuple[Choice, Folds]]:
         """The best, then others that read no other output and may simulate better."""
         if (best := self.best) is None:
             return []
         if len(data) > 3 * len(self.fitter.data):
-            best.retune(replace(self.fitter, data=data, costs={}))
+            best.enlarge(replace(self.fitter, data=data, costs={}), effort.patient)
         rivals = distinct(self.own)
-        if refining:
+        if effort.refining:
             rivals += output_error_search(self.own, _OUTPUT_ERROR_WORK / data.outputs**0.5)
         rivals.sort(key=_promise)
         repeats = np.median([each.rating.autocorrelation_time for each in [best, *rivals]])

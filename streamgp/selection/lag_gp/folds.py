@@ -15,7 +15,7 @@ from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.fitting import Fit
-from streamgp.selection.lag_gp.rating import Rating
+from streamgp.selection.lag_gp.rating import Rating, extrapolation_risk
 from streamgp.selection.lag_gp.refinement import Refinement
 from streamgp.selection.validation import Candidate, Stability, held_out_errors
 
@@ -81,7 +81,8 @@ def candidates(joint: Sequence[Folds], data: EstimationData) -> list[Candidate]:
 def optimism(fit: Fit, rating: Rating) -> float:
     """The directions were tuned on every fold, which flatters them the more as errors correlate."""
     tuned = np.count_nonzero(fit.structure.directions)
-    return float(tuned * (1 + 0.1 * rating.autocorrelation_time) / fit.rows)
+    flattered = tuned * (1 + 0.1 * rating.autocorrelation_time) / fit.rows
+    return float(flattered + extrapolation_risk(fit.structure))
 
 
 def stability(means: Sequence[MeanFunction], length: int) -> Stability:

@@ -15,10 +15,12 @@ from streamgp.selection.lag_gp.moves import (
     Context,
     Move,
     longer_window,
+    with_rate,
 )
-from streamgp.selection.lag_gp.rating import Rating, one_step_cost
+from streamgp.selection.lag_gp.rating import Rating, may_run_away, one_step_cost
 from streamgp.selection.lag_gp.structure import ModelStructure
 
+_CLEAR_GAIN = 0.02
 _TOLERANCE = 1e-3  # a cost is about the log of an error, so this is 0.1%
 _FAR_BEHIND = 0.1  # a fit that loses this much one step ahead is not simulated
 _LEAST_IMPROVEMENT = 3e-4
@@ -68,14 +70,24 @@ class LocalSearch:
             else 0.0
         )
 
-    def retune(self, fitter: Fitter) -> None:
-        """Tune the same structure on a larger data set. Its rating stays, to be comparable."""
+    def enlarge(self, fitter: Fitter, patient: bool) -> None:
+        """Carry on with far more data, which show detail too faint for the search's share of them.
+
+        That is a long filter's tail and, if `patient`, a dependence on z's rate of change. The
+        rating stays, to be comparable.
+        """
         structure = self.fit.structure
-        # A long filter's tail is too faint to show on the small data set.
         if 16 <= structure.p < 48:
             structure = next(longer_window(self.context, self.fit), structure)
-        if structure.window and (fit := fitter.fit(structure)) is not None:
-            self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
+        if not structure.window or (fit := fitter.fit(structure)) is None:
+            return
+        self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
+        for richer in with_rate(self.context, self.fit) if patient else ():
+            if (fit := fitter.fit(richer, 2)) is not None:
+                fit = improve(fitter, fit, 3, 0.2 * _TOLERANCE)
+                gain = (self.fit.evidence.cost - fit.evidence.cost) / fit.rows
+                if gain > _CLEAR_GAIN and not may_run_away(fit):
+                    self.fit = fit
 
     def encourage(self, gain: float) -> None:
         self.expected_gains += gain * _shares(self.context, self.fit)

@@ -9,7 +9,7 @@ import numpy as np
 from streamgp.linalg.cholesky import inverse_diagonal
 from streamgp.models.lag_gp.mean import slopes
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
-from streamgp.selection.lag_gp.proposals import propose
+from streamgp.selection.lag_gp.proposals import delayed_direction, propose
 from streamgp.selection.lag_gp.rating import Rating, as_fitted
 from streamgp.selection.lag_gp.space import Space, lags_of
 from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure
@@ -17,7 +17,7 @@ from streamgp.signals.taps import CONSTANT, Tap
 
 FIRST_LENGTH_SCALE = 2.0
 _MOST_DIRECTIONS = 5
-_LENGTH_SCALES = (0.15, 12.0)
+_LENGTH_SCALES = (0.15, 22.0)
 _MOST_WINDOW_TAPS = 96
 _SMOOTHABLE = 6  # input lags in a row
 _MOST_LAGS = 64  # a signal with this many lags gets no more
@@ -228,6 +228,17 @@ def new_direction(context: Context, fit: Fit) -> Iterator[ModelStructure]:
             yield structure.with_direction(
                 proposal.directions[0], max(1.5 * FIRST_LENGTH_SCALE, structure.length_scales.max())
             )
+
+
+def with_rate(context: Context, fit: Fit) -> Iterator[ModelStructure]:
+    """z(t - 1) as a second, gentle direction: a nonlinear part with some dynamics of its own."""
+    structure = fit.structure
+    if len(structure.length_scales) == 1 and structure.p > 2:
+        delayed = delayed_direction(structure.window, structure.window, structure.directions[0])
+        weights = dict(zip(structure.window, delayed, strict=True))
+        richer = structure.with_direction(weights, _LENGTH_SCALES[1])
+        room = (context.fitter.budget - len(structure.linear)) // (2 * fit.active.size)
+        yield replace(richer, depth=int(np.clip(room, 1, structure.depth)))
 
 
 def fewer_directions(context: Context, fit: Fit) -> Iterator[ModelStructure]:

@@ -39,7 +39,9 @@ def propose(fitter: Fitter, fit: Fit, pool: set[Tap]) -> list[Proposal]:
     curved = _principal_hessian(values, residual, singles)
     linear = dict(zip(structure.linear, fit.evidence.weights, strict=False))
     guesses = [np.array([linear.get(tap, 0.0) * (tap in pool) for tap in taps]) * spread]
-    guesses += [_delayed(taps, structure.window, row) * spread for row in structure.directions]
+    guesses += [
+        delayed_direction(taps, structure.window, row) * spread for row in structure.directions
+    ]
     vectors = np.vstack([curved, guesses, np.eye(len(taps))[singles]])
     z = vectors @ values
     existing = _unit(fit.points[rows].T)
@@ -64,7 +66,7 @@ def _unit(rows: Floats) -> Floats:
     return centred / (centred.std(axis=1, keepdims=True) + 1e-12)
 
 
-def _delayed(taps: tuple[Tap, ...], window: tuple[Tap, ...], direction: Floats) -> Floats:
+def delayed_direction(taps: tuple[Tap, ...], window: tuple[Tap, ...], direction: Floats) -> Floats:
     """The same direction, one sample later."""
     weights = dict(zip(window, direction, strict=True))
     return np.array([weights.get((signal, lag - 1, kind), 0.0) for signal, lag, kind in taps])

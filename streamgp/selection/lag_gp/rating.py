@@ -4,15 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgp.compiled import Floats, kernel
 from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.lag_gp import work
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
 from streamgp.selection.lag_gp.refinement import REGULARISATIONS, Refinement
 from streamgp.selection.lag_gp.runs import FreeRun
+from streamgp.selection.lag_gp.structure import ModelStructure
 
 _FREE_RUN_WEIGHT = 0.3
 _REFINED_WEIGHT = 0.9
-_MODERATE, _WIDE = 2.5, 12.0  # length-scales
+_RUNAWAY = 0.1
+_MODERATE, _WIDE = 2.5, 21.0  # length-scales
 
 
 class Rating(NamedTuple):
@@ -42,16 +45,22 @@ def _preference(fit: Fit) -> float:
     structure = fit.structure
     time = 0.003 * np.log2(fit.n_features) + 1e-4 * len(structure.linear)
     settling = 0.006 * np.log2(max(structure.memory, 16) / 16)  # from the start of every run
-    # Fewer directions extrapolate better. So does a wide kernel in feedback, where restoring
-    # forces keep growing; what acts on an input tends to saturate instead.
+    return float(time + settling + extrapolation_risk(structure))
+
+
+def extrapolation_risk(structure: ModelStructure) -> float:
+    """What no error within the data's range can show, likewise.
+
+    Fewer directions extrapolate better. So does a wide kernel in feedback, where restoring forces
+    keep growing; what acts on an input tends to saturate instead.
+    """
     own = structure.directions**2 @ np.array(
         [tap[0] == structure.target[0] for tap in structure.window], float
     )
     fed_back = 2 * own > (structure.directions**2).sum(axis=1)
     octaves = np.log2(_WIDE / structure.length_scales)
     beyond = np.maximum(np.log2(structure.length_scales / _MODERATE), 0.0) * ~fed_back
-    rigidity = 0.03 * max(len(octaves) - 1, 0) + np.sum(0.02 * octaves + 0.025 * beyond)
-    return float(time + settling + rigidity)
+    return float(0.03 * max(len(octaves) - 1, 0) + np.sum(0.02 * octaves + 0.025 * beyond))
 
 
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
@@ -64,9 +73,34 @@ def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
         free_run = max(float(np.sqrt(np.sum(errors**2) / max(len(errors), 1))), one_step)
         fitter.work += _run_work(fitter, fit)
     cost = one_step_cost(fitter, fit)
+    risk = _RUNAWAY * (not fitter.data.short_runs and may_run_away(fit))
     return Rating(
-        cost + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run, repeats
+        cost + risk + _FREE_RUN_WEIGHT * float(np.log(free_run / one_step)), cost, free_run, repeats
     )
+
+
+def may_run_away(fit: Fit) -> bool:
+    """Whether only the nonlinearity holds it stable. Far from the data, that fades to zero."""
+    if not (fit.structure.window and fit.feeds_back):
+        return False
+    mean = fit.posterior.mean
+    own = mean.reads[:, 0] == mean.output
+    feedback = np.bincount(mean.reads[own, 1], mean.linear[own])[1:]
+    return not _is_stable(feedback * (1 - 1e-6) ** np.arange(1, len(feedback) + 1))
+
+
+@kernel
+def _is_stable(feedback: Floats) -> bool:
+    """The Schur-Cohn test of y(t) = Σ feedback[k] y(t - 1 - k). It overwrites the array."""
+    for last in range(feedback.size - 1, -1, -1):
+        reflection = feedback[last]
+        if not abs(reflection) < 1.0:
+            return False
+        for k in range((last + 1) // 2):
+            near, far = feedback[k], feedback[last - 1 - k]
+            feedback[k] = (near + reflection * far) / (1.0 - reflection**2)
+            feedback[last - 1 - k] = (far + reflection * near) / (1.0 - reflection**2)
+    return True
 
 
 def as_refined(fitter: Fitter, fit: Fit) -> Rating:
