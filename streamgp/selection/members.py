@@ -13,6 +13,7 @@ from streamgp.selection.validation import Candidate, Stability, rms, run_errors
 
 _MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
 _SHOWN, _SPOILT = 2.5, 1.5  # ratios of errors
+_PARTS = 3
 _OWN_FOLD = 0.75  # how much a fold's own errors count in the weights of its models
 _CALIBRATION_ROWS = 2048
 
@@ -30,12 +31,19 @@ class Selection(NamedTuple):
 
 
 def admissible(candidates: Sequence[Candidate]) -> Flags:
-    """The bounded ones, unless the data show clearly that the plant integrates or is unstable."""
+    """The bounded ones, unless the data show that the plant integrates or is unstable.
+
+    That takes a far smaller error, and a smaller one in every part of the data.
+    """
     kinds = np.array([each.stability for each in candidates])
-    errors = np.array([rms(each.errors) for each in candidates])
+    errors = np.array([each.errors for each in candidates])
+    parts = np.array_split(errors[:, ~np.isnan(errors).any(axis=0)], _PARTS, axis=1)
+    squares = np.array([np.square(part).sum(axis=1) for part in parts])
     shown = kinds.min()
     for kind in np.unique(kinds):
-        if _SHOWN * errors[kinds == kind].min() < errors[kinds == shown].min():
+        new, old = (squares[:, kinds == each] for each in (kind, shown))
+        far = _SHOWN**2 * new.sum(axis=0).min() < old.sum(axis=0).min()
+        if far and (new.min(axis=1) < old.min(axis=1)).all():
             shown = kind
     return kinds == shown
 

@@ -13,6 +13,7 @@ from streamgp.selection.lag_gp.folds import Folds, optimism
 from streamgp.selection.lag_gp.local_search import LocalSearch
 from streamgp.selection.lag_gp.multistart import WarmStart, by_cost, distinct, warm_starts_of
 from streamgp.selection.lag_gp.output_error import output_error_search
+from streamgp.selection.lag_gp.rating import may_run_away
 from streamgp.selection.lag_gp.search import first_context, search
 from streamgp.selection.lag_gp.space import Space
 
@@ -102,6 +103,7 @@ class Search(NamedTuple):
         repeats = np.median([each.rating.autocorrelation_time for each in [best, *rivals]])
         limit = min(map(_promise, rivals), default=0.0) + min(_LUCK * repeats / len(data), 1.0)
         kept = [each for each in rivals if _promise(each) <= limit][:_MOST_FINALISTS]
+        kept += [each for each in rivals if not may_run_away(each.fit)][:1]
         kept += by_cost([each for each in self.own if not each.fit.structure.window])[:1]
         return [
             (Choice.of(each.fit, self.fitter), Folds(each.fit, each.rating, data))

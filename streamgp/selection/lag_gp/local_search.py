@@ -81,7 +81,9 @@ class LocalSearch:
             structure = next(longer_window(self.context, self.fit), structure)
         if not structure.window or (fit := fitter.fit(structure)) is None:
             return
-        self.fit = improve(fitter, fit, 1, 0.2 * _TOLERANCE)
+        if may_run_away(fit := improve(fitter, fit, 1, 0.2 * _TOLERANCE)):
+            return
+        self.fit = fit
         for richer in with_rate(self.context, self.fit) if patient else ():
             if (fit := fitter.fit(richer, 2)) is not None:
                 fit = improve(fitter, fit, 3, 0.2 * _TOLERANCE)
