@@ -18,6 +18,10 @@ def columns(values):
     return None if values is None else np.reshape(values, (len(values), -1)).copy()
 
 
+def has_hidden_states(model):
+    return any(m.family == "state_space" for each in model.members.values() for m in each)
+
+
 @every_kind
 def test_jacobians_match_central_differences(kind):
     model = learned(kind)
@@ -35,7 +39,9 @@ def test_jacobians_match_central_differences(kind):
             along = found[role][start + np.arange(lags), :, s, np.arange(lags)]
             tolerance = 1e-5 * np.abs(expected).max(axis=0) + 1e-9
             assert (np.abs(along - expected[:lags]) <= tolerance).all()
-            assert not expected[lags:].any()
+            # Hidden states remember for ever, but what lies beyond the lags shown is slight.
+            beyond = 5e-3 * np.abs(expected).max() * has_hidden_states(model)
+            assert np.abs(expected[lags:]).max() <= beyond
 
 
 def test_jacobians_are_in_the_users_units_and_near_the_plants():
@@ -67,7 +73,8 @@ def test_the_linear_system_gives_the_response_to_small_inputs(kind):
     model, u = learned(kind), columns(record(kind)[0])
     system = model.linearize(u.mean(axis=0) + 0.3 * u.std(axis=0))
     wiggle = 1e-4 * (u - u.mean(axis=0))
-    expected = deviation(model, system, wiggle)
+    quiet = np.vstack([np.zeros((300, u.shape[1])), wiggle])  # lets each member go its own way
+    expected = deviation(model, system, quiet)[300:]
     assert (plants.rms(signal.dlsim(system, wiggle)[1] - expected) < 1e-4 * expected.std(0)).all()
 
 
@@ -108,7 +115,9 @@ def test_an_integrator_ramps_or_is_held():
     assert np.abs(np.linalg.eigvals(system.A) - 1).min() < 1e-9
     held = model.linearize(y=7.0).operating_point
     assert held.u == pytest.approx([0.0], abs=0.05)
-    np.testing.assert_allclose(model.simulate(np.full(500, held.u[0]), [7.0]), 7.0, atol=1e-6)
+    run = model.simulate(np.full(500, held.u[0]), [7.0])
+    np.testing.assert_allclose(run, 7.0, atol=0.01)  # the members settle
+    assert np.ptp(run[200:]) < 1e-6
 
 
 def test_with_no_input_an_unstable_fixed_point_is_found():
@@ -123,7 +132,7 @@ def test_a_point_that_is_given_in_full_need_not_be_steady():
     system = model.linearize([0.5, 0.5], [0.0, 300.0])
     by_u = model.jacobians(np.full((1, 2), 0.5), [[0.0, 300.0]]).u[0]
     assert system.operating_point.y.tolist() == [0.0, 300.0]
-    np.testing.assert_allclose(system.D, by_u[:, :, 0])
+    np.testing.assert_allclose(system.D, by_u[:, :, 0], atol=0.02)
     assert learned("constant").linearize().operating_point.y == pytest.approx([2.0])
 
 

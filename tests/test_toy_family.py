@@ -136,7 +136,7 @@ def test_paths_from_the_live_state_follow_the_forecast():
 
 
 def test_a_single_member_is_passed_through_to_the_last_bit():
-    core, table = learned("coupled").predictor(), np.hstack(with_gaps("coupled")[::-1])
+    core, table = learned("coupled").stream.core(), np.hstack(with_gaps("coupled")[::-1])
     results = []
     for model in (core, Ensemble([core], replace(Weights.single(2), handover=np.full(2, 0.3)))):
         state, random = model.start(table), np.random.default_rng(0)
@@ -325,6 +325,7 @@ def test_the_stepper_equals_forecast_and_predict(kind):
 def test_two_copies_of_any_lag_gp_act_as_one(kind, tmp_path):
     alone, (u, y) = copy.deepcopy(learned(kind)), record(kind, 25)
     alone.new_record()  # members are installed between blocks
+    alone.stream.supervisor.install([], Weights.single(len(alone.output_names)))
     model, half = copy.deepcopy(alone), np.full((2, len(alone.output_names)), 0.5)
     model.stream.supervisor.install(
         [model.stream.supervisor.core.copy()], weights(half, half, half[0])

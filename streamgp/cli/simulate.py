@@ -18,6 +18,9 @@ from streamgp.cli.reading import read_for_model
 from streamgp.compiled import Floats
 from streamgp.writing import writing
 
+_UNSTABLE_HORIZON = 5
+_RUNAWAY = 1e3  # times the outputs' range
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run_arguments(parser)
@@ -49,6 +52,13 @@ def run(arguments: argparse.Namespace) -> None:
         raise ValueError(f"there are no measured outputs to score after the first {init} rows")
 
     with_std = bool(arguments.csv)
+    if horizon is None and not arguments.inputs_only and _runs_away(model, u, y, init):
+        horizon = _UNSTABLE_HORIZON
+        print(
+            "The model is unstable, as is a plant that needs its controller, so a free run cannot "
+            f"judge it. Scoring {horizon} steps ahead instead; --horizon sets another number.",
+            file=sys.stderr,
+        )
     if horizon is None:
         result = model.simulate(u, y[:init], steps=len(y), return_std=with_std)
     else:
@@ -67,6 +77,16 @@ def run(arguments: argparse.Namespace) -> None:
             percent = "" if math.isnan(fit) else f", fit {fit:.2f}%"
             score = f"{kind} RMSE {rmse:.4g}{percent} on {count:,} samples after the first {init}"
             print(f"{name}: {score if count else 'no measured samples to score'}")
+
+
+def _runs_away(model: "streamgp.Identifier", u: Floats | None, y: Floats, init: int) -> bool:
+    try:
+        run = model.simulate(u, y[:init], steps=len(y)).reshape(y.shape)
+    except streamgp.DivergenceError:
+        return True
+    centre, gains = (each[: y.shape[1]] for each in model.predictor().scaling)
+    reach = np.fmax(np.fmax.reduce(np.abs(y - centre)), 1.0 / gains)
+    return bool((np.abs(run - centre) > _RUNAWAY * reach).any())
 
 
 def _by_name(indices: ErrorIndices, names: Sequence[str]) -> dict[str, dict[str, float | None]]:

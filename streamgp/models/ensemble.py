@@ -123,8 +123,8 @@ class Ensemble(Model):
 
         What the band adds to the members' own is one more draw, which lasts the whole path.
         """
-        weights, own_random = self.weights, random.spawn(1)[0]
-        lots, recency = own_random.random(count), self._recency(state, record)
+        weights, (own, lasting, *randoms) = self.weights, random.spawn(2 + len(self.members))
+        lots, recency = own.random(count), self._recency(state, record)
         shares = self._mixture(state, record).shares
         high = np.hstack(
             [part.cumsum(axis=1) for part in np.hsplit(shares, weights.packed[0][1:-1])]
@@ -132,18 +132,20 @@ class Ensemble(Model):
         high /= weights.total(shares, np.ones_like(shares))[:, weights.pairs[:, 0]]
         low, paths = high - shares - 1e-12, np.empty((count, len(record), len(self.outputs)))
         for i, member in self.running.items():
-            columns, own = self._columns[i]
+            columns, places = self._columns[i]
             outputs = weights.pairs[columns, 0]
             follows = (low[:, columns] <= lots[:, None, None]) & (
                 lots[:, None, None] < high[:, columns]
             )
             inside = np.flatnonzero(follows.any(axis=(1, 2)))
-            drawn = member.paths(state.members[i], record, len(inside), random)
+            drawn = member.paths(
+                state.members[i], record, len(inside), random if weights.alone else randoms[i]
+            )
             for p, path in zip(inside, drawn, strict=True):
-                paths[p][:, outputs] = np.where(follows[p], path[:, own], paths[p][:, outputs])
+                paths[p][:, outputs] = np.where(follows[p], path[:, places], paths[p][:, outputs])
         added = (1.0 - recency) * weights.calibration.excess + self._unexcited(state, record)
         added *= np.isnan(record[:, : len(self.outputs)])
-        return paths + np.sqrt(added) * random.spawn(1)[0].standard_normal((count, 1, len(added.T)))
+        return paths + np.sqrt(added) * lasting.standard_normal((count, 1, len(added.T)))
 
     def runner(self, state: EnsembleState) -> Runner:
         if self.weights.alone:

@@ -79,6 +79,6 @@ class Schedule:
             expected,
             unsettled or count <= 256 or (stuck and count <= _YOUNG),
             self.refining,
-            count >= _SOON and not self.batch,
+            (count >= _SOON or self.refining) and not self.batch,
             patient=self.batch or self.refining,
         )

@@ -139,6 +139,14 @@ class EstimationData:
         record = np.insert(self.record, places, levels, axis=0)
         return replace(self, record=record, age=ages(joint), times=times)
 
+    def unmeasured_rest(self) -> "EstimationData":
+        """With the outputs unknown during each assumed rest, after its first row."""
+        if not (assumed := (self.times == _ASSUMED) & (self.age > 0)).any():
+            return self
+        record = self.record.copy()
+        record[assumed, : self.outputs] = np.nan
+        return replace(self, record=record)
+
     def around(self, fold: tuple[int, int]) -> "EstimationData":
         """A fold, after the `reach` rows before it."""
         if fold not in self._around:

@@ -8,14 +8,17 @@ import numpy as np
 from streamgp.compiled import Flags, Floats
 from streamgp.models.interface import Learner, Model
 from streamgp.selection.data import EstimationData
-from streamgp.selection.stacking import Stack
+from streamgp.selection.stacking import EXACT, Stack
 from streamgp.selection.validation import Candidate, Stability, rms, run_errors
 
 _MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
 _SHOWN, _SPOILT = 2.5, 1.5  # ratios of errors
 _PARTS = 3
+_ROUNDS, _SLIGHT = 4, 0.2  # weights are found anew if more than a slight share was unsound
 _OWN_FOLD = 0.75  # how much a fold's own errors count in the weights of its models
 _CALIBRATION_ROWS = 2048
+
+_Key = tuple[int, Callable[[], Learner]]  # a candidate's number, and one of its makers
 
 
 class Selection(NamedTuple):
@@ -33,26 +36,28 @@ class Selection(NamedTuple):
 def admissible(candidates: Sequence[Candidate]) -> Flags:
     """The bounded ones, unless the data show that the plant integrates or is unstable.
 
-    That takes a far smaller error, and a smaller one in every part of the data.
+    That takes a far smaller error, and a clearly smaller one in every part of the data.
     """
     kinds = np.array([each.stability for each in candidates])
-    errors = np.array([each.errors for each in candidates])
+    errors = np.array([each.errors * np.exp(each.optimism) for each in candidates])
     parts = np.array_split(errors[:, ~np.isnan(errors).any(axis=0)], _PARTS, axis=1)
     squares = np.array([np.square(part).sum(axis=1) for part in parts])
     shown = kinds.min()
     for kind in np.unique(kinds):
         new, old = (squares[:, kinds == each] for each in (kind, shown))
         far = _SHOWN**2 * new.sum(axis=0).min() < old.sum(axis=0).min()
-        if far and (new.min(axis=1) < old.min(axis=1)).all():
+        if far and (_SHOWN * new.min(axis=1) < old.min(axis=1)).all():
             shown = kind
     return kinds == shown
 
 
-def error_table(candidates: Sequence[Candidate], rows: slice = slice(None)) -> Floats:
-    """(K, n) on the rows that all are scored on. An inadmissible one counts as far off."""
+def error_table(
+    candidates: Sequence[Candidate], usable: Flags | None = None, rows: slice = slice(None)
+) -> Floats:
+    """(K, n) on the rows that all are scored on. One that is not usable counts as far off."""
     errors = np.array([each.errors[rows] * np.exp(each.optimism) for each in candidates])
     errors = errors[:, ~np.isnan(errors).any(axis=0)]
-    errors[~admissible(candidates)] = 1e3
+    errors[~(admissible(candidates) if usable is None else usable)] = 1e3
     return errors
 
 
@@ -60,19 +65,35 @@ def select(
     candidates: Sequence[Candidate], core: Model, data: EstimationData, output: int
 ) -> Selection:
     """The first candidate stands for the core, which is always a member."""
-    stack, members = Stack.of(error_table(candidates)), []
-    for (number, make), weight in _shares(candidates, stack, data):
-        learner = make() if number else None
-        model, candidate = learner.model() if learner else core, candidates[number]
-        # A last refinement, or the step from folds to all the data, may have spoilt it.
-        if not number or rms(_errors(model, data, output)) <= _SPOILT * candidate.error + 1e-6:
-            members.append((number, weight, learner, model))
-    numbers, shares, learners, models = zip(*members, strict=True)
-    free_run = np.array(shares) if sum(shares) else np.eye(len(shares))[0]
+    built: dict[_Key, tuple[Learner | None, Model, bool]] = {}
+
+    def member(key: _Key) -> tuple[Learner | None, Model, bool]:
+        if key not in built:
+            learner = key[1]() if key[0] else None
+            model = learner.model() if learner else core
+            built[key] = learner, model, _is_sound(model, candidates[key[0]], data, output)
+        return built[key]
+
+    usable = admissible(candidates)
+    for _ in range(_ROUNDS):
+        shares = _shares(candidates, usable, data)
+        sound = {key: weight * member(key)[2] for key, weight in shares.items()}
+        unsound = {key[0] for key in shares} - {key[0] for key in shares if member(key)[2]}
+        usable[list(unsound)] = False
+        if sum(sound.values()) > 1 - _SLIGHT or not usable.any():
+            break
+    if not any(sound.values()):  # nothing to tell them apart by but validation
+        sound = _shares(candidates, admissible(candidates), data)
+    keys = [key for key in sound if sound[key] or not key[0]]
+    numbers, (learners, models, _) = [key[0] for key in keys], zip(*map(member, keys), strict=True)
+    free_run = np.array([sound[key] for key in keys])
     free_run /= free_run.sum()
 
     part = data.most_telling(_CALIBRATION_ROWS)
     innovations = np.array([_errors(model, part, output, False) for model in models])
+    # These are not held out, so each is raised to Akaike's final prediction error.
+    sizes = np.array([[model.size(output)] for model in models])
+    innovations *= np.exp(np.minimum(sizes / np.count_nonzero(data.scored), 1.0))
     one_step = Stack.of(innovations[:, ~np.isnan(innovations).any(axis=0)])
     ahead = one_step.weights() if one_step.gains_on(1) else np.eye(len(models))[0]
     ahead *= ahead >= _LEAST_WEIGHT
@@ -88,27 +109,39 @@ def select(
 
 
 def _shares(
-    candidates: Sequence[Candidate], stack: Stack, data: EstimationData
-) -> list[tuple[tuple[int, Callable[[], Learner]], float]]:
-    """The weightiest (candidate's number, its maker) with their weights, after the core.
+    candidates: Sequence[Candidate], usable: Flags, data: EstimationData
+) -> dict[_Key, float]:
+    """The core and then the weightiest others, with their weights.
 
     A fold's models are weighted by that fold too, since each may have found another optimum.
     """
-    core = 0, candidates[0].learners[0]
-    shares = {core: 0.0}
+    core, errors = (0, candidates[0].learners[0]), error_table(candidates, usable)
+    stack, shares = Stack.of(errors), {core: 0.0}
     if not stack.gains_on(1):
-        return [(core, 1.0)]
-    usable = admissible(candidates)
+        return {core: 1.0}
     for k, fold in enumerate(data.folds):
-        own = Stack.of(error_table(candidates, slice(*fold))).products
-        both = [each / each.diagonal().min() for each in (own, stack.products)]
+        own = error_table(candidates, usable, slice(*fold))
+        both = [each / each.diagonal().min() for each in (Stack.of(own).products, stack.products)]
         weights = Stack(_OWN_FOLD * both[0] + (1 - _OWN_FOLD) * both[1], stack.ridge).weights()
         for number in np.flatnonzero(usable).tolist():
             key = number, candidates[number].learners[k]
-            shares[key] = shares.get(key, 0.0) + weights[number] / len(data.folds)
+            shares[key] = shares.get(key, 0.0) + weights[number] * own.size / errors.size
     ranked = sorted(shares, key=shares.__getitem__, reverse=True)[:_MOST_MEMBERS]
     kept = {key: shares[key] for key in ranked if shares[key] >= _LEAST_WEIGHT}
-    return list(({core: 0.0} | kept).items())
+    return {core: 0.0} | {key: share / sum(kept.values()) for key, share in kept.items()}
+
+
+def _is_sound(model: Model, candidate: Candidate, data: EstimationData, output: int) -> bool:
+    """Whether it simulates its own training inputs, and rests where the plant rested.
+
+    A last refinement, or the step from folds to all the data, may have spoilt it.
+    """
+    error = rms(_errors(model, data, output)) + EXACT
+    if (waiting := data.unmeasured_rest()) is not data:
+        error_after_rest = rms(_errors(model, waiting, output))
+        if error_after_rest > _SPOILT * error:
+            return False
+    return error <= _SPOILT * (candidate.error + EXACT)
 
 
 def _errors(model: Model, data: EstimationData, output: int, free: bool = True) -> Floats:

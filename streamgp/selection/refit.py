@@ -24,7 +24,7 @@ from streamgp.selection.lag_gp.rating import as_fitted
 from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.members import Selection, admissible, select
 from streamgp.selection.state_space.candidates import state_space_candidates
-from streamgp.selection.validation import Candidate
+from streamgp.selection.validation import Candidate, Stability
 
 __all__ = ["Choice", "Effort", "Outcome", "Task", "refit"]
 
@@ -34,6 +34,9 @@ _WORTH_VALIDATING = 0.05  # what the search has to gain on the running model's s
 _FEWEST_ROWS = 30  # to validate on
 _MOST_INPUTS = 8  # of a state-space model, unless the lag GP reads more
 _ONSET = 2  # samples by which a response may start before the lag GP sees it
+# Under feedback the inputs carry the disturbance, so a biased model can win a free run. The core
+# was also judged one step ahead, which has no such bias, and the others must beat it by this.
+_FED_BACK = 0.15
 _HANDOVER = 0.7
 _OUTLYING = 2.0  # held-out errors
 _UNSTABLE = "unstable without its controller, so a free run diverges and cannot judge the model"
@@ -120,9 +123,6 @@ def _ensemble(
     found: list[_Found], data: EstimationData, task: Task
 ) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights]:
     options, effort = task.options, task.effort
-    # An average of chaotic or diverging runs is no run, and a low budget asks for a small model.
-    single = data.short_runs or data.record.shape[1] == data.outputs
-    single |= options.budget < Options.budget or not effort.averaging
     best = [each.finalists[0][1] for each in found]
     if any(each.coupled for each in found):
         firsts = candidates(best, data)
@@ -130,6 +130,12 @@ def _ensemble(
         firsts = [candidates([each], data)[0] for each in best]
     rivals = [[candidates([folds], data)[0] for _, folds in each.finalists[1:]] for each in found]
     cores = [each.finalists[:1] for each in found]
+    # An average of chaotic or diverging runs is no run, and a low budget asks for a small model.
+    single = data.short_runs or data.record.shape[1] == data.outputs
+    single |= options.budget < Options.budget
+    # The first refits of a stream are quick, unless that would leave no bounded model to choose.
+    kinds = [min(each.stability for each in (a, *b)) for a, b in zip(firsts, rivals, strict=True)]
+    single |= not effort.averaging and (effort.patient or max(kinds) == Stability.BOUNDED)
     if single:
         picks = _best_alone(found, firsts, rivals)
         cores = [[each.finalists[pick]] for each, pick in zip(found, picks, strict=True)]
@@ -143,6 +149,8 @@ def _ensemble(
             tried += state_space_candidates(
                 data, each.space, taps, each.limits, options, tried, effort.refining
             )
+        if not options.dead_time and any(each.space.lags[s][0] for s in each.space.inputs):
+            tried[1:] = [one._replace(optimism=one.optimism + _FED_BACK) for one in tried[1:]]
         selections.append(select(tried, core.only([output]), data, output))
     return cores, [m for each in selections for m in each.learners], _weights(selections, data)
 

@@ -16,7 +16,7 @@ from streamgp.compiled import Floats
 from streamgp.selection.correlation import autocorrelation_time
 
 _RIDGE, _LARGEST_RIDGE = 10.0, 1.0
-_EXACT = 1e-5  # a standardised error below which more digits earn nothing
+EXACT = 1e-5  # a standardised error below which more digits earn nothing
 _WORTHWHILE = 0.03  # the share of the objective that further members must take off
 
 
@@ -28,7 +28,7 @@ class Stack(NamedTuple):
     def of(cls, errors: Floats) -> "Stack":
         """From errors (K, n)."""
         count = max(errors.shape[1], 1)
-        products = errors @ errors.T / count + _EXACT**2
+        products = errors @ errors.T / count + EXACT**2
         independent = count / autocorrelation_time(errors[products.diagonal().argmin()])
         return cls(products, min(_RIDGE / independent, _LARGEST_RIDGE))
 
