@@ -87,3 +87,16 @@ def test_shifted_products_match_the_explicit_matrix(seed, depths, gaps):
     np.testing.assert_allclose(np.triu(gram), np.triu(1 + dense.T @ dense), atol=1e-9)
     np.testing.assert_allclose(matrix.times(weights)[used], dense @ weights, atol=1e-10)
     np.testing.assert_allclose(matrix.cross(other.T.copy()), other[used].T @ dense, atol=1e-10)
+
+
+@given(seeds, st.integers(2, 12))
+def test_a_tied_prior_penalises_the_differences_of_neighbours(seed, size):
+    random = np.random.default_rng(seed)
+    rows, ridge = random.normal(size=(20, size)), random.uniform(0.01, 2, size)
+    tied, differences = np.flatnonzero(random.random(size - 1) < 0.6), np.eye(size)
+    differences[tied, tied + 1] = -1.0
+    information = rows.T @ rows + differences.T * ridge @ differences
+    factor = cholesky.factorise(rows.T @ rows, ridge, tied)
+    np.testing.assert_allclose(np.triu(factor).T @ np.triu(factor), information, atol=1e-10)
+    expected = np.diag(differences @ np.linalg.inv(information) @ differences.T)
+    np.testing.assert_allclose(cholesky.inverse_diagonal(factor, tied), expected, atol=1e-10)

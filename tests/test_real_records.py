@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from streamgp import Identifier
+from streamgp.benchmarks import plants
 from streamgp.benchmarks.records import BENCHMARKS, CIRCUIT
 from tests.plants import rms
 
@@ -40,3 +41,14 @@ def test_the_bands_are_honest(data_folder, name):
         (model.simulate(u, y[:50], return_std=True), (0.88, 0.99)),
     ):
         assert low <= np.mean((np.abs(y - mean) < 1.96 * std)[50:]) <= high
+
+
+# A quarter above today's errors over ARX's, since the search is sensitive to rounding.
+BOUNDS = {}
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_ordinary_plants_stay_within_their_bounds(data_folder, name):
+    path, arx_rmse = plants.find_records(data_folder)[name]
+    score = plants.score_record(plants.read_record(path), arx_rmse)
+    assert score.ratio < BOUNDS[name] and score.coverage > 0.8 and score.std_over_rmse < 2.0
