@@ -114,7 +114,7 @@ def _since_midnight(clock: str) -> float:
         except ValueError:  # a duration, such as 36:00:00
             import pandas as pd
 
-            return pd.Timedelta(clock.replace(",", ".")).value / 1e9
+            return pd.Timedelta(clock.replace(", ", " ").replace(",", ".")).value / 1e9
     seconds = 3600 * moment.hour + 60 * moment.minute + moment.second + moment.microsecond / 1e6
     return seconds - (moment.utcoffset() or timedelta()).total_seconds()
 

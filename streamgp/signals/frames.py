@@ -58,20 +58,22 @@ def take_apart(data: Any, role: str) -> Frame:
 
 def as_array(column: Any) -> np.ndarray:
     """One column. Times of any kind get one of NumPy's two types for them, in UTC."""
-    array = np.asarray(getattr(column, "values", column))
+    kind: Any = getattr(column, "dtype", None)
+    array = np.asarray(column, f"M8[{kind.unit}]" if getattr(kind, "tz", None) else None)
     if array.dtype.kind != "O":
         return array
     first = next((cell for cell in array.flat if cell is not None), None)
     if isinstance(first, str) and is_time(first):
         return _from_text(array)
-    kind = type(first).__name__
+    if hasattr(first, "start_time"):  # pandas' periods
+        return as_array([cell.start_time for cell in array])
     if not isinstance(first, datetime.date | datetime.timedelta | datetime.time):
-        return as_array([cell.start_time for cell in array]) if kind == "Period" else array
+        return array
     import pandas as pd
 
     if isinstance(first, datetime.date):
-        return pd.to_datetime(array, utc=True).values
-    return pd.to_timedelta([None if cell is None else str(cell) for cell in array]).values
+        return as_array(pd.to_datetime(array, utc=True))
+    return pd.to_timedelta([None if cell is None else str(cell) for cell in array]).to_numpy()
 
 
 def _from_text(cells: np.ndarray) -> np.ndarray:
