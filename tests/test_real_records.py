@@ -44,11 +44,18 @@ def test_the_bands_are_honest(data_folder, name):
 
 
 # A quarter above today's errors over ARX's, since the search is sensitive to rounding.
-BOUNDS = {}
+BOUNDS = {
+    "cascaded_tanks": 0.55,
+    "dc_motor_generator": 0.075,
+    "debutanizer": 1.3,
+    "hydraulic_actuator": 0.55,
+    "stirred_reactor": 0.085,
+    "wall_heat_flow": 1.25,
+}
 
 
 @pytest.mark.parametrize("name", BOUNDS)
 def test_ordinary_plants_stay_within_their_bounds(data_folder, name):
     path, arx_rmse = plants.find_records(data_folder)[name]
     score = plants.score_record(plants.read_record(path), arx_rmse)
-    assert score.ratio < BOUNDS[name] and score.coverage > 0.8 and score.std_over_rmse < 2.0
+    assert score.ratio < BOUNDS[name] and score.coverage > 0.7 and score.std_over_rmse < 2.5

@@ -10,7 +10,7 @@ from streamgp.signals.taps import CONSTANT, Tap, complete_rows, samples_read, ta
 
 _LAGS = 8
 _SIGNIFICANT = 3.0  # standard errors
-_NOTICEABLE = 0.05  # a standardised feedthrough
+_NOTICEABLE = 0.05  # a standardised feedthrough, or a share of a variance
 _ORDERS = (2, 6, 16)
 _GROWTH = 1.003  # of an unstable mode, a sample
 
@@ -64,7 +64,8 @@ def _follows_outputs(data: EstimationData, signal: int) -> bool:
     chance = (len(past) + 4 * np.sqrt(2 * len(past))) / len(news)
     slopes, gains = np.transpose([_slope_and_gain(news, surprise) for surprise in surprises])
     o = int(gains.argmax())
-    if foretold > max(chance, 0.1 * gains[o]):
+    # On a long record a trace is significant, but only a noticeable one can mislead a model.
+    if foretold > max(chance, 0.1 * gains[o], _NOTICEABLE - gains[o]):
         # Noise on a smooth input passes that test too. But a controller opposes the plant's first
         # response, whereas feedthrough has its sign.
         weights, factor = _regression(values[:now], values[None, now + 1 + o])
