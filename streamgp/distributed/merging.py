@@ -65,7 +65,8 @@ def settled(model: Identifier) -> Stream:
 
 
 def share_of(stream: Stream) -> Share:
-    return Share.of(stream, Excerpt(stream.time, stream.supervisor.kept.segments))
+    supervisor = stream.supervisor
+    return Share.of(stream, Excerpt(supervisor.outputs, stream.time, supervisor.kept.segments))
 
 
 def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:

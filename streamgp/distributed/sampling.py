@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.online.segments import CAPACITY, QUIET, SEGMENT, Segment, spread_of
+from streamgp.online.segments import CAPACITY, SEGMENT, Segment, quiet_limits, spread_of
 
 SAMPLE_ROWS = (CAPACITY - 1) * SEGMENT
 _EXTREME_SHARE = 1 / 3
@@ -17,6 +17,7 @@ _NEIGHBOURS = 2  # segments that draw one lot, so that a slow plant gets longer 
 class Excerpt:
     """Some of the segments of `length` consecutive samples, with starts counted from the first."""
 
+    outputs: int
     length: int = 0
     segments: list[Segment] = field(default_factory=list)
 
@@ -31,7 +32,7 @@ class Excerpt:
         self.segments.append(Segment(self.length, values, breaks, lot, spread_of(values)))
         self.length += len(values)
         if _rows(self.segments) > 4 * SAMPLE_ROWS:
-            self.segments = _most_telling(self.segments)
+            self.segments = _most_telling(self.segments, self.outputs)
 
     @classmethod
     def joined(cls, excerpts: Sequence["Excerpt"]) -> "Excerpt":
@@ -43,14 +44,14 @@ class Excerpt:
                 for each in excerpt.segments
             ]
             length += excerpt.length
-        return cls(length, _most_telling(segments))
+        return cls(excerpts[0].outputs, length, _most_telling(segments, excerpts[0].outputs))
 
 
 def _rows(segments: Sequence[Segment]) -> int:
     return sum(len(each.values) for each in segments)
 
 
-def _most_telling(segments: list[Segment]) -> list[Segment]:
+def _most_telling(segments: list[Segment], outputs: int) -> list[Segment]:
     """The segments in which signals go highest and lowest, then others by lot, quiet ones last.
 
     The active set is chosen on the sample, so the sample has to hold the rare large swings.
@@ -59,7 +60,8 @@ def _most_telling(segments: list[Segment]) -> list[Segment]:
         return segments
     lengths = np.array([len(each.values) for each in segments])
     spreads = np.array([each.spread for each in segments])
-    quiet = (spreads <= QUIET * np.sort(spreads, axis=0)[-min(3, len(spreads))]).all(axis=1)
+    largest = np.sort(spreads, axis=0)[-min(3, len(spreads))]
+    quiet = (spreads <= quiet_limits(largest, outputs)).all(axis=1)
     lots = np.array([each.lot for each in segments]) + quiet
     reaches = np.array([_reach(each.values) for each in segments])
     ranks = np.argsort(-reaches, axis=0, kind="stable").argsort(axis=0)

@@ -69,7 +69,8 @@ def learners_of(stream: Stream) -> list[Learner]:
 
 def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
     """The segments of a partition that may be worth tuning on. `job` is the columns and a seed."""
-    excerpt, (columns, seed) = Excerpt(), job
+    columns, seed = job
+    excerpt = Excerpt(len(columns.outputs))
     for start, values in segments_of(partition, columns):
         if start >= partition.start:
             excerpt.add(values, start, (seed, partition.record))
@@ -79,7 +80,8 @@ def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
 def learn_partition(job: tuple[Columns, int, Template], partition: Partition) -> Share:
     """Learn a partition segment by segment. Its overlap only sets the states."""
     columns, seed, template = job
-    batch, excerpt = Batch(template, partition.start - partition.overlap), Excerpt()
+    batch = Batch(template, partition.start - partition.overlap)
+    excerpt = Excerpt(len(columns.outputs))
     with single_threaded_blas():
         for start, values in segments_of(partition, columns):
             if start < partition.start:

@@ -16,6 +16,7 @@ from streamgp.selection.refit import Outcome, Task, refit
 from streamgp.selection.validation import run_errors
 
 _CLEARLY_BETTER, _BETTER, _HOPELESS, _FAR_WORSE = 0.9, 0.99, 1.15, 2.0  # ratios of free-run errors
+_APART = 2.5  # likewise
 _CONFLICT = 1.5  # a ratio of mean square errors
 _TRIMMED_GAUSSIAN = 0.759  # the mean square of the smallest 95% of unit Gaussian errors
 
@@ -49,16 +50,22 @@ def run(request: Request) -> Result:
         if recent is None:
             return Result(request, joint)
         output = int(request.outputs.argmax())
-        error = _one_step_variance(_predictor(joint, running), recent, output)
-        if error <= _CONFLICT * _noise(running.posteriors[output]):
+        both = _predictor(joint, running)
+        error, drift = _one_step_variance(both, recent, output), _drift(both, recent, output)
+        earlier = task.data.rows(np.flatnonzero(task.data.times < recent.times[0] - len(recent)))
+        # A model that feeds its output back can hide an offset from the one-step error.
+        offset = len(earlier) > len(recent) and drift > _APART * _drift(running, earlier, output)
+        if error <= _CONFLICT * _noise(running.posteriors[output]) and not offset:
             return Result(request, joint)
         if request.widened is not None:
             return Result(request, joint, True)
         length, effort = min(task.record_length, len(recent)), task.effort
         effort = effort._replace(expected_rows=1024)
         fresh = refit(Task(recent, task.options, task.warm_starts, length, effort, True))
-        learner = fresh.learners[output]
-        if learner is not None and error > _CONFLICT * _noise(learner.posterior()):
+        alone = _predictor(fresh, running)
+        better = error > _CONFLICT * _noise(alone.posteriors[output])
+        better |= offset and drift > _APART * _drift(alone, recent, output)
+        if better and fresh.learners[output] is not None:
             return Result(request, fresh, True)
         return Result(request, joint)
 
@@ -120,6 +127,11 @@ def _free_run_errors(model: Model, sample: EstimationData) -> Floats:
     scored = np.maximum(np.count_nonzero(~np.isnan(errors), axis=0), 1)
     squares = np.nansum(errors**2, axis=0) / scored
     return np.sqrt(np.where(scored > 1, squares + 1e-18, np.nan)) / sample.scaling[1, : len(scored)]
+
+
+def _drift(predictor: LagGP, sample: EstimationData, output: int) -> float:
+    """One output's free-run error."""
+    return float(_free_run_errors(predictor, sample.reaching(predictor.memory))[output])
 
 
 def _predictor(outcome: Outcome, running: LagGP) -> LagGP:

@@ -20,7 +20,6 @@ from streamgp.selection.data import EstimationData
 EXPLAINED = 1.3  # a ratio of mean square errors that is as good as none
 _WORTH = 0.05  # the log evidence for each row that widening has to gain
 _FEWEST_KNOWN = 64  # rows
-_FEWEST_SWINGS = 64
 _PIECE = 256  # rows
 
 
@@ -44,6 +43,12 @@ class Suspects(NamedTuple):
         noise = self.residuals.predictor.posteriors[self.output].residual_noise
         return self.residuals.errors[:, self.output] ** 2 / noise
 
+    @property
+    def are_over(self) -> bool:
+        """Whether the errors were gross, and the latest are ordinary again."""
+        ratios = self.ratios[~np.isnan(self.ratios)]
+        return len(ratios) > 0 and ratios[-sensors.LONG :].mean() < 2 < GROSS < ratios.mean()
+
     def on_known_ground(self, sample: EstimationData) -> Flags:
         """(n,): whether the inputs are at levels at which the output was retained before."""
         before = (sample.times < self.blocks[0].time) & ~np.isnan(sample.record[:, self.output])
@@ -64,20 +69,27 @@ class Suspects(NamedTuple):
             return False
         return bool(large.any() and self.on_known_ground(sample)[large].mean() > 0.9)
 
-    def are_noise(self) -> bool:
-        """Whether the output answers no input, over enough of the swings that the model expects."""
+    def unanswered_swings(self) -> int:
+        """How often the model expected the output to swing, if it answered no input at all."""
         found, q = self.residuals, self.residuals.errors.shape[1]
         start = len(self.blocks[0].values)  # the first may hold samples from before
         rows = start + np.flatnonzero(~np.isnan(found.errors[start:, self.output]))
-        if found.record.shape[1] == q or len(rows) < _FEWEST_SWINGS:
-            return False
-        expected = free_run(found, 0, self.output)[rows]
+        if found.record.shape[1] == q or len(rows) < _FEWEST_KNOWN:
+            return 0
+        expected, measured = free_run(found, 0, self.output)[rows], found.block[rows, self.output]
         posterior = found.predictor.posteriors[self.output]
-        excited = expected.var() > 9 * posterior.residual_noise * posterior.structure.scale**2
-        swings = len(sensors.runs(expected > np.median(expected))) * 2
-        if not excited or swings < _FEWEST_SWINGS:
-            return False
-        return sensors.is_noise(found.record, self.output, q, len(found.history) + rows, False)
+        if (
+            not 9 * posterior.residual_noise * posterior.structure.scale**2
+            < expected.var()
+            < np.inf
+        ):
+            return 0
+        swings = 2 * len(sensors.runs(expected > np.median(expected)))
+        shared = np.mean((expected - expected.mean()) * (measured - measured.mean()))
+        if abs(shared) > min(3 / np.sqrt(swings + 1), 0.5) * expected.std() * measured.std():
+            return 0
+        everywhere = len(found.history) + rows
+        return swings * sensors.is_noise(found.record, self.output, q, everywhere, False)
 
     def widened(self, learner: OutputLearner) -> OutputLearner | None:
         """The learner after it has forgotten as much as the evidence asks, and learned these.

@@ -12,7 +12,7 @@ from streamgp.compiled import Flags, Floats
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.step import WILD, WILD_SHARE
 from streamgp.online import sensors
-from streamgp.online.outliers import Residuals, least_limits, typical
+from streamgp.online.outliers import Residuals, least_limits, typical, units
 from streamgp.online.screening import can_judge
 from streamgp.selection.data import EstimationData
 
@@ -50,9 +50,11 @@ def review(predictor: LagGP, sample: EstimationData, untested: int) -> Iterator[
         errors[rows] = piece.errors
     errors[sample.age < predictor.memory] = np.nan  # there the lags are only guessed
     early, upsets = (sample.times < untested) & (sample.times >= 0), np.zeros(errors.shape, bool)
-    limits = _IN_A_RECORD if early[-1] else _IN_AN_OPENING
-    for output in range(q * early.any()):
-        upsets[:, output] = early & _upsets(errors[:, output], record[:, q:], *limits)
+    ratio, least = _IN_A_RECORD if early[-1] else _IN_AN_OPENING
+    for output, unit in enumerate(units(predictor) if early.any() else ()):
+        floor = max(least, sensors.resolution(record[:, output]) / unit)
+        found = _upsets(errors[:, output], record[:, q:], ratio, floor)
+        upsets[:, output] = found if early[-1] else early & np.logical_and.accumulate(found)
     outliers, noise = np.zeros(errors.shape, dtype=bool), _noise(errors)
     for rows, piece in pieces:
         if (np.abs(piece.errors) > least_limits(noise)).any():

@@ -15,11 +15,6 @@ _UPKEEP = 3e4  # work for a refit whose model would have to win a trial
 _SHORT, _SOON, _YOUNG = 64, 512, 2048  # samples
 
 
-def presence_of(record: Floats) -> list[float]:
-    """The share of samples in which each signal is there."""
-    return np.mean(~np.isnan(record), axis=0).tolist()
-
-
 @dataclass
 class Schedule:
     """Refits come at sample counts that double, counted from the start of the present plant."""
@@ -32,6 +27,11 @@ class Schedule:
     unsettled: bool = False  # whether a signal has appeared since
     batch: bool = False  # whether a refit will be requested before anyone uses the model
     settled: list[int] = field(default_factory=list)  # for each output, when it is next wanted
+    lately: list[float] = field(default_factory=list)  # each signal's presence in the last block
+    idle: bool = False  # whether the plant has rested ever since the last refit
+
+    def refitted(self, work: float) -> None:
+        self.work, self.presence, self.idle = self.work + work, self.lately, True
 
     def restart(self, new: list[int], outputs: int, since: int, due: int) -> None:
         """Some outputs' plant is new. The others are left alone until their refit was due."""
@@ -40,15 +40,19 @@ class Schedule:
         self.origin, self.due, self.work = since, due, 0.0
 
     def wanted(self, outputs: int, now: int) -> Flags:
-        return np.array(self.settled or [0] * outputs) <= now
+        """The outputs whose scheduled refit is due."""
+        due = now >= self.due and not self.idle
+        return due & (np.array(self.settled or [0] * outputs) <= now)
 
-    def notice(self, block: Floats, now: int) -> None:
+    def notice(self, block: Floats, now: int, resting: bool) -> None:
         """A signal that has appeared or come back makes the plant as good as new."""
-        if self.presence and min(self.presence) < 0.5 and len(block) >= _SHORT:
-            present = presence_of(block)
-            if any(new > 2 * old + 0.05 for new, old in zip(present, self.presence, strict=True)):
-                self.origin, self.due = max(self.origin, now - _SOON), min(self.due, now + _SOON)
-                self.presence, self.unsettled, self.work, self.settled = [], True, 0.0, []
+        self.idle &= resting
+        if len(block) < _SHORT:
+            return
+        self.lately = present = np.mean(~np.isnan(block), axis=0).tolist()
+        if any(new > 2 * old + 0.05 for new, old in zip(present, self.presence, strict=False)):
+            self.origin, self.due = max(self.origin, now - _SOON), min(self.due, now + _SOON)
+            self.presence, self.unsettled, self.work, self.settled = [], True, 0.0, []
 
     def advance(self, now: int, options: Options) -> None:
         step = max(now - self.origin, 2)

@@ -12,7 +12,7 @@ SEGMENT = 1024  # samples
 CAPACITY = 33  # segments
 _LATEST = 2
 _MOST_SOURCES = 12
-QUIET = 0.03  # a segment is quiet if no signal moves more than this, relative to its most
+_QUIET, _UNDRIVEN = 0.03, 0.25  # shares of a signal's largest range
 
 
 @dataclass(eq=False)
@@ -55,14 +55,14 @@ class RetainedSegments:
     def __len__(self) -> int:
         return sum(len(segment.values) for segment in self.segments)
 
-    def add(self, block: Floats, time: int, new_record: bool, sources: Ints) -> None:
+    def add(self, block: Floats, time: int, new_record: bool, sources: Ints, outputs: int) -> None:
         """Keep a block that starts at sample `time`. `sources` are the active windows' samples."""
         if not self.segments or not self.segments[-1].takes(time):
             if self.segments and len((ended := self.segments[-1]).values) < SEGMENT:
                 ended.spread = spread_of(ended.values)
             lot = np.random.default_rng([self.seed, time]).random()
             self.segments.append(Segment(time, block[:0], [], lot, np.zeros(block.shape[1])))
-            self._make_room(sources)
+            self._make_room(sources, outputs)
         last = self.segments[-1]
         last.values = np.concatenate([last.values, block])
         if len(last.values) >= SEGMENT:  # it is asked for only once the segment is closed
@@ -133,10 +133,10 @@ class RetainedSegments:
         record, time = np.concatenate(pieces), np.concatenate(times)
         return EstimationData(record, ages(time < 0), time, standardisation(record), outputs)
 
-    def _make_room(self, sources: Ints) -> None:
+    def _make_room(self, sources: Ints, outputs: int) -> None:
         """Quiet segments go first, the latest of them first: their start holds the transient."""
         while len(self.segments) > self.capacity:
-            limit = QUIET * self.spread
+            limit = quiet_limits(self.spread, outputs)
             quiet = [each for each in self.segments[:-_LATEST] if (each.spread <= limit).all()]
             if quiet and not self.forgetful:
                 self.segments.remove(quiet[-1])
@@ -154,6 +154,15 @@ class RetainedSegments:
         richest = np.argsort(-held, kind="stable")[:_MOST_SOURCES]
         lots[richest[held[richest] > 0]] = -1.0
         return int(lots.argmax())
+
+
+def quiet_limits(largest: Floats, outputs: int) -> Floats:
+    """(S,): the ranges within which a segment is quiet, given each signal's largest.
+
+    With the inputs at rest, a disturbance may still move the outputs.
+    """
+    driven = largest[outputs:].any()
+    return largest * np.where(driven & (np.arange(len(largest)) < outputs), _UNDRIVEN, _QUIET)
 
 
 def spread_of(values: Floats) -> Floats:

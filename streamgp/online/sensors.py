@@ -133,7 +133,7 @@ def wrapping_notices(record: Floats) -> list[Notice]:
         steps = np.abs(np.diff(values))
         for name, period in _PERIODS.items():
             jumps = np.count_nonzero(steps > 0.8 * period)
-            if not jumps or not 0.95 < (np.nanmax(values) - np.nanmin(values)) / period < 1.001:
+            if not jumps or np.nanmax(values) - np.nanmin(values) > 1.001 * period:
                 continue
             if np.count_nonzero(steps > 0.3 * period) < 1.2 * jumps < np.count_nonzero(steps > 0):
                 text = f"it jumps by {name} like an angle that wraps; unwrap it before learning"

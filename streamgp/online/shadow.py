@@ -17,7 +17,7 @@ from streamgp.online.screening import Screened
 _ROUND = 2048  # scored samples between acceptance tests
 _ROUNDS = 8
 MOST_REGIMES = 4  # of one output
-_AS_EVER, _CLEARLY = 1.5, 1.4  # ratios of mean square errors
+_AS_EVER, _CLEARLY = 1.5, 1.25  # ratios of mean square errors
 _FEWEST_ROWS = 64
 _SURE = 2.0  # standard errors
 

@@ -20,7 +20,7 @@ from streamgp.online.members import Members
 from streamgp.online.monitor import EVIDENCE, GROSS, MOST_BLOCKS, Block, Monitor
 from streamgp.online.relevance import Relevance
 from streamgp.online.running import Running
-from streamgp.online.schedule import Schedule, presence_of
+from streamgp.online.schedule import Schedule
 from streamgp.online.screening import MATURE, Screened
 from streamgp.online.segments import RetainedSegments
 from streamgp.online.shadow import Regime, ShadowEvaluation
@@ -37,7 +37,9 @@ _SHORT_BLOCK = 64  # samples
 _HISTORY = 200
 _MILD = 3.0  # a ratio of mean square errors that widening may answer without a refit
 _SHORT_MEMORY = 2048  # samples; a model that forgets sooner cannot wait for a verdict
+_SURELY_FAILED = 48  # swings that the model expected, and that the output did not answer
 _SURPRISE_WORK = 6e4
+_HELD_BACK = "disagree with the model, and are held back until it is clear why"
 _CHANGED = "the plant changed; the earlier model is kept in case it returns"
 _DRIFTED = "the plant had drifted, and the model followed"
 _RETURNED = "an earlier plant returned, and its model with it"
@@ -101,7 +103,12 @@ class Supervisor(Running):
 
     @property
     def notices(self) -> list[Notice]:
-        return self.findings + self.ledger.notices()
+        waiting = [
+            Notice((output,), f"the samples from {monitor.suspects[0].time} on {_HELD_BACK}")
+            for output, monitor in enumerate(self.monitors)
+            if monitor.suspects and self._holds_back and (monitor.alarmed or monitor.worst > GROSS)
+        ]
+        return self.findings + self.ledger.notices() + waiting
 
     def learn(self, screened: Screened, time: int, new_record: bool) -> None:
         """Take in a block that starts at sample `time`."""
@@ -119,8 +126,8 @@ class Supervisor(Running):
         self._absorb(block, learning)
         self.members.learn(*block, self.options.forgetting, learning)
         self.core.renew_if_stale()
-        self.schedule.notice(block.values, now)
-        self.kept.add(screened.retained, time, new_record, self.core.origins)
+        self.schedule.notice(block.values, now, screened.resting)
+        self.kept.add(screened.retained, time, new_record, self.core.origins, self.outputs)
         if self._is_live and not screened.resting:
             self._look_back(screened, time)
         self._decide(now, shifted)
@@ -153,6 +160,7 @@ class Supervisor(Running):
                 learner.widen(count)
         self.relevance = Relevance.start(self.options, self.outputs, signals + count)
         self.schedule.presence = [*(self.schedule.presence or [1.0] * signals), *[0.0] * count]
+        self.schedule.lately = self.schedule.presence
 
     def refit_on_request(self, now: int) -> None:
         if self.tunes and self.kept.segments:
@@ -245,8 +253,13 @@ class Supervisor(Running):
             self._release(output)
             return None
         suspects = self._suspects(output)
-        if suspects.are_noise():
+        if suspects.are_over and len(monitor.suspects) < MOST_BLOCKS // 4:
+            return None
+        swings = suspects.unanswered_swings()
+        if swings >= _SURELY_FAILED:
             self._withdraw(output, "failed")
+            return None
+        if swings * MOST_BLOCKS >= _SURELY_FAILED * len(monitor.suspects):  # more will tell
             return None
         if not self._is_live:
             self._release(output)
@@ -256,7 +269,9 @@ class Supervisor(Running):
         widened = suspects.widened(self.core.learners[output]) if self._holds_back else None
         if widened is not None and monitor.worst < _MILD:
             regime = Regime(widened, Members.none(self.outputs))
+            lasted = now - self.schedule.origin
             self._switch(regime, suspects.blocks[1].time, False, _DRIFTED)
+            self.schedule.due += min(lasted, 2 * _LATELY)  # its structure still holds
             return None
         recent = self.kept.sample(self.outputs, now - _RECENT)
         request = self._request("alarm", self.only(output), now)
@@ -311,7 +326,7 @@ class Supervisor(Running):
         if self._is_live and lost.any():
             return self._request("lost", lost, now)
         wanted = sound & self.schedule.wanted(self.outputs, now)
-        if now >= self.schedule.due and wanted.any() and not any(m.suspects for m in self.monitors):
+        if wanted.any() and not any(m.suspects for m in self.monitors):
             return self._request("schedule", wanted, now)
         if self._is_live and now - self.schedule.origin > _LATELY and (shifted & sound).any():
             return self._request("lags", shifted & sound, now)
@@ -355,8 +370,7 @@ class Supervisor(Running):
         for output in outputs:
             self.warm_starts = [*self.warm_starts]
             self.warm_starts[output] = outcome.warm_starts[output]
-        self.schedule.work += outcome.work
-        self.schedule.presence = presence_of(outcome.sample.record[-_RECENT:])
+        self.schedule.refitted(outcome.work)
         self.findings = outcome.notices + sensors.wrapping_notices(request.task.data.record)
         if changed:
             self._change(result, entry, now)
@@ -367,12 +381,15 @@ class Supervisor(Running):
         for output in outputs if cause in ("alarm", "lost") else ():
             monitor = self.monitors[output]
             backlog += [(b, self.only(output)) for b in monitor.suspects if b.time >= seen]
+            if request.recent is not None:  # the model is about to learn what contradicts it
+                self.remember(output)
             monitor.dismiss(monitor.worst)
             self._release(output)
         new = {o: learner for o in outputs if (learner := outcome.learners[o]) is not None}
         if new:
             self._hand_over(result, new, backlog, entry)
-        if cause == "lost" and entry.outcome == "adopted":  # there is more to learn there soon
+        # On new ground there is more to learn soon.
+        if cause == "lost" and entry.outcome == "adopted" and now > self.schedule.origin + _RECENT:
             self.schedule.restart(
                 outputs, self.outputs, max(now - _RECENT // 2, 0), now + _RECENT // 2
             )

@@ -10,7 +10,7 @@ from streamgp.compiled import Flags, Floats, Ints
 from streamgp.signals.taps import Tap, tap_array, tap_values
 
 _SHORT_RUN = 8  # samples
-_PIECE = 1024
+_PIECE, _STRETCH = 1024, 128  # rows
 _SHORT = range(600, 3000)  # rows; a short data set gets more folds, so that each leaves less out
 _OPENING = 8  # samples that show whether a segment starts at rest
 _STILL = 0.1  # standard deviations
@@ -52,8 +52,15 @@ class EstimationData:
 
     @cached_property
     def folds(self) -> list[tuple[int, int]]:
-        """Contiguous ranges of rows with equal numbers of samples, whatever the reach."""
-        counts = np.cumsum(self.real)
+        """Contiguous ranges of rows with equal numbers of samples, whatever the reach.
+
+        Large signals amid many small ones are shared out, or no fold could be predicted.
+        """
+        pieces = np.array_split(self.held[:, self.outputs :], -(-len(self) // _STRETCH))
+        motion = np.array([np.ptp(each, axis=0) for each in pieces])
+        lively = (motion > 0.03 * motion.max(axis=0)).any(axis=1).repeat([*map(len, pieces)])
+        rare = _SHORT.start <= lively.sum() < len(self) / 3 and motion.any(axis=1).mean() > 0.9
+        counts = np.cumsum(self.real & lively if rare else self.real)
         folds = 5 if counts[-1] in _SHORT else 3
         cuts = np.searchsorted(counts, counts[-1] * np.arange(1, folds) / folds)
         return list(pairwise([0, *cuts.tolist(), len(self)]))

@@ -62,18 +62,21 @@ def read_search(tier: Fields, plant: Plant, supervisor: Supervisor) -> None:
 
 
 def _schedule(schedule: Fields, plant: Plant) -> Schedule:
-    presence = schedule.items("presence")
-    shares = all(type(share) is float and 0 <= share <= 1 for share in presence)
-    schedule.check(
-        shares and len(presence) in (0, plant.signals), "presence", "be a share a signal"
-    )
     times = schedule.integer("origin", 0, plant.time), schedule.integer("due")
     refining, unsettled = schedule.flag("refining"), schedule.flag("unsettled")
     settled = schedule.items("settled", default=[])
     whole = all(type(time) is int and 0 <= time <= LARGEST_COUNT for time in settled)
     schedule.check(whole and len(settled) in (0, plant.outputs), "settled", "be a sample an output")
-    work, batch = schedule.number("work", 0), schedule.flag("batch")
-    return Schedule(*times, work, refining, presence, unsettled, batch, settled)
+    work, batch, idle = schedule.number("work", 0), schedule.flag("batch"), schedule.flag("idle")
+    presence, lately = (_shares(schedule, key, plant) for key in ("presence", "lately"))
+    return Schedule(*times, work, refining, presence, unsettled, batch, settled, lately, idle)
+
+
+def _shares(schedule: Fields, key: str, plant: Plant) -> list[float]:
+    shares = schedule.items(key, default=[])
+    valid = all(type(share) is float and 0 <= share <= 1 for share in shares)
+    schedule.check(valid and len(shares) in (0, plant.signals), key, "be a share a signal")
+    return shares
 
 
 def _write_monitor(monitor: Monitor) -> dict[str, Any]:

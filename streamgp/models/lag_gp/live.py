@@ -81,7 +81,7 @@ class Live:
         latest = np.append(np.nan, values[~np.isnan(values)])[-1]
         numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest
         sizes = len(self._start.posteriors), len(structure.linear), active.size
-        counts = *sizes, -1, last_gap, structure.memory, int(reading), 0
+        counts = *sizes, -1, last_gap, structure.memory, int(reading), 0, 0
         return State(
             *(given, self._records, taps, structure.reads, structure.scaling),
             *(structure.projection, active.centres, active.factor, factor, vectors),

@@ -37,7 +37,7 @@ class Reading(IntEnum):
 _NOISE, _LEAST, _STATED, _THRESHOLD, MISFIT, ROWS = range(6)
 _MEAN, _VARIANCE, _LOW, _HIGH, BASE, _LAST_VALUE = range(6, 12)
 # Entries of State.counts.
-_OUTPUTS, _LINEAR, WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _READING, _WILD_RUN = range(8)
+_OUTPUTS, _LINEAR, WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _READING, _WILD_RUN, _UPSET = range(9)
 # Rows of State.vectors, after those of the rotations.
 OWN_ROWS = 8
 LAST_ROW, _PHI, _TAPS, _POINT = range(FIRST_SPARE, FIRST_SPARE + 4)
@@ -157,6 +157,7 @@ def _learn(state: State, t: int) -> None:
         vectors[LAST_NOVELTY, h] = novelty[h]
     for f in range(size):
         vectors[LAST_ROW, f] = row[f]
+    complete &= not counts[_UPSET]
     if complete and trusted[t, output] != numbers[_LOW] and trusted[t, output] != numbers[_HIGH]:
         tap_values_at(trusted, t, state.taps[:1], state.scaling, vectors[_TAPS])
         left = plan_rotations(vectors, size, vectors[_TAPS, 0] - numbers[BASE])
@@ -181,4 +182,6 @@ def _is_gated(state: State, t: int) -> bool:
         if np.isnan(state.given[t - state.reads[k, 1], state.reads[k, 0]]):
             return False
     counts[_WILD_RUN] += 1
+    if counts[_WILD_RUN] > LONGEST_GLITCH:  # believed from here on, but not learned until judged
+        counts[_UPSET] = 1
     return counts[_WILD_RUN] <= LONGEST_GLITCH
