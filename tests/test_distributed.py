@@ -57,8 +57,8 @@ def serial(model, *records):
     return fork
 
 
-def assert_same(model, reference, test=TEST):
-    (u, y), close = test, {"rtol": 0, "atol": 1e-8 * np.max(np.std(test[1], axis=0))}
+def assert_same(model, reference, test=TEST, tolerance=1e-8):
+    (u, y), close = test, {"rtol": 0, "atol": tolerance * np.max(np.std(test[1], axis=0))}
     np.testing.assert_allclose(model.predict(u, y), reference.predict(u, y), **close)
     np.testing.assert_allclose(model.simulate(u, y[:50]), reference.simulate(u, y[:50]), **close)
     assert (model.n_samples, model.n_skipped) == (reference.n_samples, reference.n_skipped)
@@ -220,7 +220,8 @@ def test_real_records_with_saturation_averaging_and_spikes_in_the_inputs(key, da
     model, record = Identifier().fit(*train), [np.tile(each, (20, 1)) for each in train]
     parallel = distributed.fork(model)
     distributed.learn(parallel, *record)
-    assert_same(parallel, serial(model, record), *tests.values())
+    # The overlap of partitions does not quite warm up a slow state-space member.
+    assert_same(parallel, serial(model, record), *tests.values(), tolerance=1e-5)
 
 
 def test_weights_refined_on_the_free_run_survive_the_merge(data_folder, monkeypatch):

@@ -122,12 +122,12 @@ def _fit(
     if excerpt.complete:
         return model
     stream = settled(model)
-    tuned = stream.supervisor.core
+    tuned, others = stream.supervisor.core, stream.supervisor.members.learners
     times = np.concatenate([np.arange(each.start, each.stop) for each in excerpt.segments])
     tuned.renumber(times)
     merged = holding(model, stream, _learned(model, stream, partitions, workers))
     with single_threaded_blas():
-        merged.stream.supervisor.keep_refinement(tuned)
+        merged.stream.supervisor.keep_refinement(tuned, others)
     return merged
 
 

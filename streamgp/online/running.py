@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streamgp.compiled import Flags
+from streamgp.compiled import Flags, Floats
 from streamgp.models.ensemble import Ensemble
-from streamgp.models.interface import Learner
+from streamgp.models.interface import Learner, Model
 from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.weights import Weights
@@ -19,7 +19,7 @@ from streamgp.online.segments import RetainedSegments
 from streamgp.online.shadow import Regime, ShadowEvaluation, remembered
 from streamgp.options import Options
 from streamgp.selection.data import EstimationData
-from streamgp.selection.lag_gp.runs import FreeRun
+from streamgp.selection.validation import rms, run_errors
 
 _SETBACK = 1.1  # a ratio of free-run errors
 
@@ -136,16 +136,21 @@ class Running:
         self.core, self.members = core, members
         self.monitors = [Monitor.of(posterior) for posterior in core.reference.posteriors]
 
-    def keep_refinement(self, tuned: MultiOutputLearner) -> None:
-        """Where an earlier core's weights simulate the kept segments better, they stay the mean.
+    def keep_refinement(self, tuned: MultiOutputLearner, others: list[Learner]) -> None:
+        """Where earlier weights simulate the kept segments better, they stay the mean.
 
         Weights that were refined on the free run can beat least squares on any amount of data.
         """
-        old, new = tuned.reference, self.core.reference
+        old, learners = tuned.reference, self.members.learners
         sample = self.kept.sample(len(old.outputs)).reaching(old.memory)
-        before, after = (
-            FreeRun(sample, [p.mean for p in each.posteriors]).rms for each in (old, new)
-        )
+
+        def errors(model: Model) -> Floats:
+            return np.array([rms(each) for each in run_errors(model, sample).T])
+
+        for k, earlier in enumerate(others):
+            if (errors(learners[k].model()) > _SETBACK * errors(earlier.model())).any():
+                earlier.state, learners[k] = learners[k].state, earlier
+        before, after = errors(old), errors(self.core.reference)
         for output in np.flatnonzero(after > _SETBACK * before):
             self.core.learners[output].move(old.posteriors[output].weights)
         self.core.renew()
