@@ -22,7 +22,7 @@ from streamgp.benchmarks.suite import free_run_rmse, geometric_mean, has_diverge
 from streamgp.benchmarks.tables import markdown_table
 
 LONG_RECORDS = BENCHMARKS["wiener-hammerstein"], BENCHMARKS["silverbox"]
-FIRST_PLANT = 1000  # the defaults were chosen on lower seeds
+FIRST_PLANT = 2000  # the defaults were chosen on lower seeds
 NEGLIGIBLE = 1e-3  # an error, over the output's std, below which two models count as equal
 
 

@@ -149,3 +149,10 @@ def test_an_unstable_plant_under_feedback_is_named_and_scored_some_steps_ahead(t
     assert main(["simulate", str(tmp_path / "loop.model"), str(tmp_path / "loop.csv")]) == 0
     printed = capsys.readouterr()
     assert "a free run cannot judge" in printed.err and "5-step-ahead RMSE 0.1" in printed.out
+
+
+def test_an_early_step_in_a_long_noisy_record_is_not_lost():
+    u = np.r_[np.zeros(20), np.ones(2500)]
+    y = lfilter([0, 0.05], [1, -0.95], u) + 0.08 * np.random.default_rng(0).normal(size=len(u))
+    run = Identifier().fit(u, y).simulate(np.repeat([1.0, 0.0], 300), [1.0])
+    assert run[299] == pytest.approx(1.0, abs=0.02) and run[-1] == pytest.approx(0.0, abs=0.1)

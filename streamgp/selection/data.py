@@ -131,12 +131,11 @@ class EstimationData:
         for span in self.spans:
             opening = self.record[span][:_OPENING]
             if len(opening) == _OPENING and not np.isnan(opening).any():
-                changes = np.diff(opening, axis=0) * self.scaling[1]
-                noise = np.sqrt(np.mean(changes**2, axis=0))
-                still = np.ptp(opening, axis=0) * self.scaling[1] <= np.minimum(3 * noise, _STILL)
-                still[self.outputs :] |= np.count_nonzero(changes[:, self.outputs :], axis=0) <= 1
-                places += [span.start] * length * bool(still.all())
-                levels += [opening[0]] * length * bool(still.all())
+                count = length * _is_at_rest(opening * self.scaling[1], self.outputs)
+                level = np.append(
+                    opening[:, : self.outputs].mean(axis=0), opening[0, self.outputs :]
+                )
+                places, levels = places + [span.start] * count, levels + [level] * count
         if not places:
             return self
         joint, times = (
@@ -193,3 +192,12 @@ def has_moved(means: Floats, gains: Floats) -> Flags:
 
 def _size(means: Floats) -> Floats:
     return np.where(np.abs(means) > 1e-150, np.abs(means), 1.0)
+
+
+def _is_at_rest(opening: Floats, outputs: int) -> bool:
+    """Whether standardised outputs show only noise, and inputs hardly move or step just once."""
+    changes, ranges = np.diff(opening, axis=0), np.ptp(opening, axis=0)
+    still = ranges <= 3 * np.sqrt(np.mean(changes**2, axis=0))
+    steps = np.count_nonzero(changes, axis=0) <= 1
+    quiet = (still & (ranges <= _STILL)) | steps
+    return bool(still[:outputs].all() and quiet[outputs if outputs < len(quiet) else 0 :].all())
