@@ -97,7 +97,10 @@ def report_memory(path):
         done = subprocess.run([sys.executable, "-c", program, *words], capture_output=True)
         done.check_returncode()
         peak = int(done.stdout.split()[-2]) / 1024
-        print(f"fit on {rows:,} rows: {perf_counter() - start:.1f} s, {peak:.0f} MB", flush=True)
+        seconds = perf_counter() - start
+        reading = fastest(lambda: RecordReader(path, ["x0"], ["x1"]).read())
+        text = f"{seconds:.1f} s, {peak:.0f} MB; reading alone takes {reading / seconds:.1%}"
+        print(f"fit on {rows:,} rows: {text}", flush=True)
 
 
 if __name__ == "__main__":

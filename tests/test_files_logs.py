@@ -59,6 +59,7 @@ def table(header, row, steps=range(N), seconds=60):
         ("when,u,y", "{t:%d-%b-%y %H:%M:%S},{u},{y}", 60),
         ("when;u;y", "{t:%a, %d %b %Y %H:%M:%S} CET;{u};{y}", 60),
         ("when,u,y", "{t:%y/%m/%d %H:%M},{u},{y}", 3600),
+        ("when;u;y", "{t:%m/%d/%Y,\xa0%I:%M\u202f%p};{u};{y}", 60),
         ("day,u,y", "{t:%m/%d/%Y},{u},{y}", 86_400),
         ("clock,u,y", "{t:%H:%M:%S},{u},{y}", 60),
         ("Date,Time,u,y", "{t:%d/%m/%Y,%H:%M},{u},{y}", 43_200),

@@ -202,6 +202,6 @@ def test_slow_inputs_are_held_and_outputs_are_never_invented():
 def test_arrays_do_not_load_pandas():
     program = (
         "import sys, streamgp; streamgp.Identifier().learn([1.0, 2, 3], [1.0, 2, 3]);"
-        "assert 'pandas' not in sys.modules"
+        "assert not {'pandas', 'dateutil'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -8,8 +8,6 @@ from functools import lru_cache
 from itertools import pairwise
 from math import nan
 
-from dateutil import parser
-
 _DAY = 86_400.0
 _TIME = re.compile(
     r"(?:[a-z]{3,9},? )??"  # the day of the week
@@ -27,7 +25,12 @@ _READINGS = ((False, True), (False, False), (True, False))
 
 def is_time(cell: str) -> bool:
     """Whether the cell has the look of a date, a time of day or a duration."""
-    return bool(_TIME.fullmatch(cell))
+    return bool(_TIME.fullmatch(_plain(cell)))
+
+
+def _plain(cell: str) -> str:
+    """Many locales put a no-break space before the time or the PM."""
+    return cell if cell.isascii() else " ".join(cell.split())
 
 
 class Clock:
@@ -81,11 +84,13 @@ class Clock:
 
 def _parts(cell: str) -> tuple[str, str]:
     """The date and the time of day. Apart, each comes again and again, and is parsed once."""
-    clock = _TIME_OF_DAY.search(cell)
+    clock = _TIME_OF_DAY.search(cell := _plain(cell))
     return (cell[: clock.start()].rstrip(" ,T"), clock[0]) if clock else (cell, "")
 
 
 def _day(date: str, order: Order) -> int:
+    from dateutil import parser
+
     return parser.parse(date, default=_SOME_DAY, dayfirst=order[0], yearfirst=order[1]).toordinal()
 
 
@@ -109,6 +114,8 @@ def _since_midnight(clock: str) -> float:
     try:
         moment = time.fromisoformat(clock)
     except ValueError:
+        from dateutil import parser
+
         try:
             moment = parser.parse(clock, default=_SOME_DAY, tzinfos=_offset).timetz()
         except ValueError:  # a duration, such as 36:00:00
