@@ -96,10 +96,8 @@ def read_manifest(manifest: Fields) -> Saved:
 
 def _units(predictor: Fields) -> dict[str, str]:
     """Two lists, so that no signal's name is taken for a key of the format."""
-    if not predictor.has("units"):
-        return {}
-    given = predictor.child("units")
-    signals, units = given.texts("signals"), given.texts("units")
+    given = predictor.child("units", {})
+    signals, units = (given.texts(key) if given.has(key) else () for key in ("signals", "units"))
     given.check(len(units) == len(signals), "units", "have one entry for each of the signals")
     return checked_units(dict(zip(signals, units, strict=True)))
 
