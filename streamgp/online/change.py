@@ -105,7 +105,7 @@ class Suspects(NamedTuple):
         if not new.rows:
             return None
         weights, tried = old.posterior().weights, []
-        for rows in [old.rows, *(each for each in 4.0 ** np.arange(7, 0, -1) if each < old.rows)]:
+        for rows in [old.rows, *(each for each in 4.0 ** np.arange(7, -2, -1) if each < old.rows)]:
             prior = old.widened(rows / old.rows, weights)
             both = replace(prior, gram=prior.gram + new.gram, rows=prior.rows + new.rows)
             before, after = prior.posterior(), both.posterior()

@@ -291,7 +291,11 @@ class Supervisor(Running):
         for block in self.monitors[output].suspects:
             if block.time >= seen:
                 learner.absorb(*learner.encode(*block))
-        self._switch(Regime(learner, members), since, request.widened is None, _CHANGED)
+        # A second alarm so soon shows that the samples of other regions were in conflict too.
+        again = any(
+            e.output == output and e.sample > since - 8 * _RECENT for e in self.ledger.events
+        )
+        self._switch(Regime(learner, members), since, again, _CHANGED)
         self.schedule.due, entry.outcome = now + _RECENT, "new plant"
 
     # Refits
