@@ -228,9 +228,10 @@ class Supervisor(Running):
 
     def _look_back(self, screened: Screened, time: int) -> None:
         """If a former plant explains the block, return to all that was learned of it."""
+        unsettled = time - self.schedule.origin < _LOOK_BACK  # before a refit can take its place
         for regime in reversed(self.regimes):
             output = regime.output
-            due = self.monitors[output].suspects or not time % _LOOK_BACK
+            due = unsettled or self.monitors[output].suspects or not time % _LOOK_BACK
             if due and regime.is_back(self.core.reference, screened):
                 self.regimes.remove(regime)
                 now = time + len(screened.errors)
