@@ -67,6 +67,13 @@ def test_the_first_plant_is_whole_after_any_number_of_upsets(model):
     assert model.stream.core().posteriors[0].rows > 8500
 
 
+def test_the_whole_model_returns_with_an_input_that_was_lost(model):
+    u, y = PLANT.record(2200, np.random.default_rng(1))
+    u[100:1190] = -9999.0
+    model.learn(u, y)
+    assert noticed(model, "u0: 1,090 samples") and noticed(model, "returned")
+
+
 def test_a_change_in_one_region_leaves_what_was_learned_of_another():
     random = np.random.default_rng(0)
     u = np.repeat([0.0, 4.0], [4000, 7000]) + 0.26 * PLANT.inputs(11_000, random)

@@ -44,14 +44,18 @@ class Schedule:
         due = now >= self.due and not self.idle
         return due & (np.array(self.settled or [0] * outputs) <= now)
 
-    def notice(self, block: Floats, now: int, resting: bool) -> None:
-        """A signal that has appeared or come back makes the plant as good as new."""
+    def notice(self, block: Floats, now: int, resting: bool, patient: bool) -> None:
+        """A signal that has appeared or come back makes the plant as good as new.
+
+        If `patient`, no refit comes before a former plant has had the chance to return.
+        """
         self.idle &= resting
         if len(block) < _SHORT:
             return
         self.lately = present = np.mean(~np.isnan(block), axis=0).tolist()
         if any(new > 2 * old + 0.05 for new, old in zip(present, self.presence, strict=False)):
-            self.origin, self.due = max(self.origin, now - _SOON), min(self.due, now + _SOON)
+            self.origin = max(self.origin, now - _SOON)
+            self.due = now + _SOON if patient else min(self.due, now + _SOON)
             self.presence, self.unsettled, self.work, self.settled = [], True, 0.0, []
 
     def advance(self, now: int, options: Options) -> None:

@@ -126,7 +126,7 @@ class Supervisor(Running):
         self._absorb(block, learning)
         self.members.learn(*block, self.options.forgetting, learning)
         self.core.renew_if_stale()
-        self.schedule.notice(block.values, now, screened.resting)
+        self.schedule.notice(block.values, now, screened.resting, bool(self.regimes))
         self.kept.add(screened.retained, time, new_record, self.core.origins, self.outputs)
         if self._is_live and not screened.resting:
             self._look_back(screened, time)
