@@ -12,6 +12,7 @@ from streamgp import control, storage
 from streamgp.compiled import Floats, Ints, single_threaded_blas
 from streamgp.errors import DivergenceError
 from streamgp.models.interface import Model, State, check_bounded
+from streamgp.online.late import LateStream
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit
 from streamgp.options import Isotropic, Options
@@ -106,6 +107,16 @@ class Identifier:
         flat = self._stream is None and len(columns.outputs) == 1
         (self._stream or self.begin(columns, flat)).append(sample)
 
+    def learn_late(self, y: Any, age: int) -> None:
+        """Learn outputs that were measured `age` samples before the latest learned sample.
+
+        y is as for `learn_one`. Values may come in any order, up to 10,000 samples late.
+        """
+        values = one_sample(y, "y", self.columns.outputs)
+        stream = LateStream.of(self.stream)
+        stream.amend(values, age)
+        self._stream = stream
+
     def new_record(self) -> None:
         """The next chunk does not follow the last. What was learned stays."""
         self._latest = None
@@ -168,6 +179,8 @@ class Identifier:
             results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
             return tuple(np.ravel(r) if len(columns.outputs) > 1 else r.item() for r in results)
         moments = stream.predict_next(inputs, return_std)
+        for output in stream.uninformed() if return_std else ():
+            moments[output] = moments[output][0], math.inf
         if len(moments) > 1:
             means, variances = np.array(moments).T
             bounded = np.isfinite(means).all()
@@ -185,8 +198,11 @@ class Identifier:
         """Run free from the live state, for as many samples as u_future has."""
         run = self._free_run(u_future, None, steps)
         with single_threaded_blas():
-            results = _predict(*self.stream.snapshot(), run.record, 1, return_std)
-        return _shaped(*results, run.rows, self._flat)
+            mean, variance = self.stream.forecast(run.record, return_std)
+        check_bounded(mean)
+        if variance is not None:
+            variance[:, self.stream.uninformed()] = np.inf
+        return _shaped(mean, None if variance is None else np.sqrt(variance), run.rows, self._flat)
 
     def predict(self, u: Any, y: Any, horizon: int = 1, return_std: bool = False) -> Any:
         """Predict each sample of another record from its outputs up to `horizon` samples back."""

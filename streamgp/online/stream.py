@@ -14,12 +14,14 @@ from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.state import LagState
 from streamgp.models.lag_gp.step import Reading
 from streamgp.online.members import LiveMembers
-from streamgp.online.screening import can_judge, screen
+from streamgp.online.screening import MATURE, can_judge, screen
 from streamgp.online.supervisor import Supervisor
 from streamgp.options import Options
+from streamgp.selection.data import has_moved
 from streamgp.signals.taps import complete_rows
 
 BLOCK = 256
+_FEWEST_ROWS = 4  # to tell the size of the errors
 
 
 def room_in_block(time: int) -> int:
@@ -108,6 +110,28 @@ class Stream:
             added = known.variance(latest, self.supervisor.core.reference.scaling)[0].tolist()
             moments = [(mean, own + more) for (mean, own), more in zip(moments, added, strict=True)]
         return moments
+
+    def forecast(self, future: Floats, with_variance: bool) -> tuple[Floats, Floats | None]:
+        """Mean and variance (n, q) of a free run from the latest sample along future (n, S)."""
+        model, state = self.snapshot()
+        if with_variance:
+            return model.moments(state, future)
+        return model.ahead(state, future, 1), None
+
+    def uninformed(self) -> list[int]:
+        """The outputs whose errors could be of any size: hardly measured yet, or never changed."""
+        core = self.supervisor.core
+        young = [o for o, learner in enumerate(core.learners) if learner.rows < MATURE]
+        if not young or not self.supervisor.tunes:
+            return []
+        moved, found = has_moved(*core.reference.scaling), []
+        for output in young:
+            if core.learners[output].rows < _FEWEST_ROWS or not moved[output]:
+                values = self._buffer[: self._stop, output]
+                varies = moved[output] or np.fmax.reduce(values) > np.fmin.reduce(values)
+                if not varies or self.core().posteriors[output].rows < _FEWEST_ROWS:
+                    found.append(output)
+        return found
 
     @property
     def _members(self) -> LiveMembers:

@@ -5,6 +5,7 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from streamgp.fields import Fields
+from streamgp.online.late import LONGEST_AGE, LateStream
 from streamgp.online.stream import Stream, room_in_block
 from streamgp.online.supervisor import Supervisor
 from streamgp.options import Isotropic, Options
@@ -59,6 +60,8 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
         "filled": stream.history,
         "waiting": stream.waiting,
     }
+    if isinstance(stream, LateStream):
+        predictor["live"]["late"] = {"wait": stream.wait, "pending": stream.pending}
     if saved.latest is not None:
         count, (origin, seconds, _) = saved.latest
         predictor["live"]["clock"] = {"samples": count, "origin": origin, "seconds": seconds}
@@ -128,7 +131,7 @@ def _stream(live: Fields, plant: Plant, supervisor: Supervisor) -> Stream:
         return live.floats(key, (rows, plant.signals), -LARGEST_VALUE, LARGEST_VALUE, gaps)
 
     age = live.integer("age", 0, plant.time)
-    return Stream(
+    stream = Stream(
         supervisor,
         lead=samples("past", plant.past, True),
         history=samples("filled", plant.past if age else range(plant.past + 1), False),
@@ -137,3 +140,10 @@ def _stream(live: Fields, plant: Plant, supervisor: Supervisor) -> Stream:
         age=age,
         skipped=live.integer("skipped", default=0),
     )
+    if not live.has("late"):
+        return stream
+    late = live.child("late")
+    wait = late.integer("wait", 0, LONGEST_AGE + 1)
+    shape = range(wait + 1), plant.signals
+    pending = late.floats("pending", shape, -LARGEST_VALUE, LARGEST_VALUE, gaps=True)
+    return LateStream.of(stream, wait, pending)
