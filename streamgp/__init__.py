@@ -7,11 +7,12 @@ if TYPE_CHECKING:
     from streamgp.errors import DivergenceError
     from streamgp.exact import ExactGP
     from streamgp.identifier import Identifier, load
+    from streamgp.monitoring import Monitor
     from streamgp.options import Isotropic
     from streamgp.signals.resampling import resample
 
 __version__ = "0.1.0"
-__all__ = ["DivergenceError", "ExactGP", "Identifier", "Isotropic", "load", "resample"]
+__all__ = ["DivergenceError", "ExactGP", "Identifier", "Isotropic", "Monitor", "load", "resample"]
 
 # Names load on first use, so that `streamgp --help` does not wait for Numba and SciPy.
 _HOMES = {
@@ -19,6 +20,7 @@ _HOMES = {
     "ExactGP": "exact",
     "Identifier": "identifier",
     "Isotropic": "options",
+    "Monitor": "monitoring",
     "load": "identifier",
     "resample": "signals.resampling",
 }

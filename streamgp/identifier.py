@@ -12,6 +12,7 @@ from streamgp import control, storage
 from streamgp.compiled import Floats, Ints, single_threaded_blas
 from streamgp.errors import DivergenceError
 from streamgp.models.interface import Model, State, check_bounded
+from streamgp.monitoring import FALSE_ALARM_RATE, Monitor
 from streamgp.online.late import LateStream
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit
@@ -256,6 +257,13 @@ class Identifier:
         """The model as it stands; later learning does not change it."""
         return self.stream.model()
 
+    def monitor(self, false_alarm_rate: float = FALSE_ALARM_RATE) -> Monitor:
+        """Watch the plant for changes against the model as it stands. The monitor never learns.
+
+        The rate is that of false alarms for each output and measured sample.
+        """
+        return Monitor(self._saved(), false_alarm_rate)
+
     # For control
 
     def jacobians(self, u: Any, y: Any) -> control.Jacobians:
@@ -433,9 +441,12 @@ class Identifier:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole state, atomically. `streamgp.load` resumes from it."""
+        storage.write(path, self._saved())
+
+    def _saved(self) -> storage.Saved:
         settings = self.options, self._stated_names, self._frozen
         learned = self._columns, self._flat, self._stream
-        storage.write(path, storage.Saved(*settings, *learned, self.units, self._latest))
+        return storage.Saved(*settings, *learned, self.units, self._latest)
 
     def _set_sample_time(self, sample_time: float | None) -> None:
         if sample_time != self.options.sample_time:

@@ -15,7 +15,7 @@ LAYERS = [
     ["dependence", "exact", "models"],
     ["selection"],
     ["control", "online"],
-    ["summary", "storage", "identifier"],
+    ["summary", "storage", "monitoring", "identifier"],
     ["benchmarks", "distributed", "export", "report", "river"],
     ["cli", "__main__", "__init__"],
 ]

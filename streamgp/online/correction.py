@@ -6,7 +6,8 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints
 from streamgp.models.interface import DIVERGED, Model, State, without_gaps
-from streamgp.models.residual import ResidualPosterior, ResidualPrior, Residuals
+from streamgp.online.free_run import inputs_alone
+from streamgp.online.residual import ResidualPosterior, ResidualPrior, Residuals
 from streamgp.selection.data import EstimationData
 
 _EDGES = np.array([0, 1, 2, 4, 8, 16, 32, 64])  # lags between which each input is averaged
@@ -30,7 +31,7 @@ class _Simulation:
 
     def follow(self, rows: Floats) -> Floats:
         """Move on. Returns (_REACH + n, S): the rows with simulated outputs, after earlier ones."""
-        rows = _inputs_alone(rows, self._model)
+        rows = inputs_alone(rows, self._model)
         means, self.state = self._model.run(self.state, rows)
         filled = np.vstack([self._latest, without_gaps(rows, means, self._latest[-1])])
         self._latest = filled[-_REACH:]
@@ -102,7 +103,7 @@ class Correction:
         if self._prior is None or not len(future) or not (self._run or len(since)):
             return None
         run = self._run = self._run or _Simulation(
-            self._model, _inputs_alone(since[:1], self._model)
+            self._model, inputs_alone(since[:1], self._model)
         )
         done = max(len(self._filled) - _REACH, 0)
         self._filled = np.vstack([self._filled[:done], run.follow(since[done:])])
@@ -142,10 +143,6 @@ def _latest_values(data: EstimationData, output: int, spacing: int) -> Ints:
     if len(rows) > _MOST_VALUES:
         rows = rows[np.diff(rows // spacing, append=-1) != 0]
     return rows[-_MOST_VALUES:]
-
-
-def _inputs_alone(rows: Floats, model: Model) -> Floats:
-    return np.where(np.arange(rows.shape[1]) < len(model.outputs), np.nan, rows)
 
 
 def _joined(parts: list[Residuals]) -> Residuals:

@@ -9,6 +9,7 @@ from streamgp.compiled import Flags, Floats, single_threaded_blas
 from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Model, State
 from streamgp.online.correction import Correction
+from streamgp.online.free_run import simulating
 from streamgp.online.segments import spread_of
 from streamgp.online.stream import Stream
 from streamgp.signals.checks import check_count
@@ -138,7 +139,7 @@ class LateStream(Stream):
             return None
         if self._corrections.get(output, [0])[0] != spacing:
             models = (each.model() for each in (supervisor.core, *supervisor.members.learners))
-            model = Ensemble(list(models), supervisor.members.weights)
+            model = simulating(Ensemble(list(models), supervisor.members.weights))
             joins = self.age > 0 and segments[-1].stop == self.time
             data = supervisor.kept.sample(self._outputs)
             self._corrections[output] = spacing, Correction(model, data, joins, output, spacing)

@@ -33,6 +33,7 @@ class Saved(NamedTuple):
     stream: Stream | None = None
     units: Mapping[str, str] = {}
     latest: tuple[int, Stamps] | None = None  # the last times of a frame, at so many samples
+    monitor: Mapping[str, Any] | None = None  # a monitor's state, which it checks itself
 
 
 def write_manifest(saved: Saved) -> dict[str, Any]:
@@ -67,7 +68,8 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
         predictor["live"]["clock"] = {"samples": count, "origin": origin, "seconds": seconds}
     predictor["ensemble"] = write_members(supervisor.core, supervisor.members)
     learning, search = write_learning(supervisor), write_search(supervisor)
-    return {"predictor": predictor, "learning": learning, "search": search}
+    monitor = {} if saved.monitor is None else {"monitor": saved.monitor}
+    return {"predictor": predictor, "learning": learning, "search": search} | monitor
 
 
 def read_manifest(manifest: Fields) -> Saved:
@@ -94,6 +96,7 @@ def read_manifest(manifest: Fields) -> Saved:
     read_learning(manifest.child("learning"), plant, supervisor)
     read_search(manifest.child("search", {}), plant, supervisor)
     stream, latest = _stream(live, plant, supervisor), _latest(live)
+    saved = saved._replace(monitor=manifest.get("monitor", None))
     return saved._replace(columns=columns, flat=flat, stream=stream, latest=latest)
 
 
