@@ -18,6 +18,8 @@ _FINEST, _LOST = 1e-3, 10.0  # errors, in the output's standard deviations
 _WANDER = 3.0  # a step must be this many times the slow part of the usual error
 _USUAL_SHARE, _BEYOND = 0.9, 2.0  # of the widening in training: a quantile; times its greatest
 _MARGIN = 0.1  # of an input's range
+_FELT = 0.5  # of the innovations' std
+_DROPOUTS = 20  # that are tried
 _PRESENT = 0.5  # the share of samples with an input, from which it is missed when absent
 
 
@@ -28,14 +30,22 @@ class Baseline(NamedTuple):
     noise: Floats  # (4,), for `cusum`
     faults: Floats  # (3, TESTS), likewise
     usual: float  # the widening up to which the error is taken as usual
+    dropout: int  # samples for which the run is off after a sample without inputs
     widest: float  # that beyond which the inputs have left the learned region
 
     @classmethod
     def of(
-        cls, errors: Floats, widening: Floats, model: Ensemble, output: int, rate: float
+        cls,
+        errors: Floats,
+        widening: Floats,
+        dropouts: Floats,
+        model: Ensemble,
+        output: int,
+        rate: float,
     ) -> "Baseline":
         """From the errors and the widening (n,) of a free run on the training data.
 
+        `dropouts` is the output's column of `_dropout_effects`.
         The errors are raised to the size of the held-out ones. Were they as `noise` says, a sum
         would pass h less than once in exp(h) samples. If it rose further in training than that
         allows, its threshold is raised in proportion.
@@ -55,7 +65,10 @@ class Baseline(NamedTuple):
         least_step = max(_WANDER * np.sqrt(1.0 - shape.white), 1.0) * error / spread
         faults = cusum.faults_of(least_step, error / spread)
         usual = float(np.quantile(widening[measured], _USUAL_SHARE))
-        own = cls(raised * spread, noise, faults, usual, _BEYOND * widening[measured].max())
+        dropout = int(np.flatnonzero(dropouts > _FELT * raised * spread).max(initial=-1)) + 1
+        own = cls(
+            raised * spread, noise, faults, usual, dropout, _BEYOND * widening[measured].max()
+        )
         sums = cusum.advance(
             noise, faults, errors / spread, own.doubts(widening), *cusum.at_start(noise)
         )
@@ -96,6 +109,7 @@ def baselines(
     trace, found = Trace(*np.full((2, len(data), data.outputs), np.nan)), []
     for rows in data.spans:
         trace.means[rows], trace.widening[rows] = Twin(model).follow(data.record[rows])
+    effects = _dropout_effects(data, model, trace.means)
     for output, name in enumerate(names):
         errors, widening = (
             data.record[:, output] - trace.means[:, output],
@@ -109,8 +123,22 @@ def baselines(
                 f"a monitor needs {_FEWEST} learned values of {name!r} beyond the start of a "
                 f"record, and the model has retained {len(measured)}"
             )
-        found.append(Baseline.of(errors, widening, model, output, rate))
+        found.append(Baseline.of(errors, widening, effects[:, output], model, output, rate))
     return found
+
+
+def _dropout_effects(data: EstimationData, model: Ensemble, means: Floats) -> Floats:
+    """(warm-up, q): how far the free run's means (n, q) move, by the time since absent inputs."""
+    twin, span = Twin(model), max(data.spans, key=lambda rows: rows.stop - rows.start)
+    period = twin.warm_up
+    count = min((span.stop - span.start) // period, _DROPOUTS + 1)
+    if count < 2:
+        return np.full((period, data.outputs), np.inf)
+    rows = slice(span.start, span.start + count * period)
+    record = data.record[rows].copy()
+    record[period::period, data.outputs :] = np.nan
+    moved = (twin.follow(record).means - means[rows]).reshape(count, period, -1)[1:]
+    return np.sqrt(np.square(moved).mean(axis=0))
 
 
 def _rms(values: Floats) -> float:

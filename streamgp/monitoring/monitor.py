@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp import storage
-from streamgp.compiled import Flags, Floats, Ints, kernel, single_threaded_blas
+from streamgp.compiled import Flags, Floats, kernel, single_threaded_blas
 from streamgp.fields import Fields
 from streamgp.monitoring import cusum
 from streamgp.monitoring.baseline import Region, baselines
@@ -29,7 +29,7 @@ class Status(NamedTuple):
 
     score: Any  # the evidence of a change so far, over the threshold
     alarm: Any  # the plant or the sensor has changed: on from a score of 1 until it is repaired
-    outside: Any  # the inputs have lately left the learned region, so no evidence is taken
+    outside: Any  # the inputs have lately been absent or unlike those learned: no evidence counts
     predicted: Any  # the free run; NaN during a record's first samples
     std: Any  # of a healthy plant around it
 
@@ -53,7 +53,7 @@ class Monitor:
             ensemble, data = simulating(stream.model()), stream.supervisor.kept.sample(q)
             self._baselines = baselines(data, ensemble, self.columns.outputs, rate)
         self._twin, self._region = Twin(ensemble), Region.of(data, ensemble)
-        self._pauses = np.zeros((q, 2), np.int64)
+        self._pauses = np.zeros(q, np.int64)
         self.reset()
 
     def update(self, u: Any, y: Any) -> Status:
@@ -90,12 +90,13 @@ class Monitor:
         )
         for o, own in enumerate(self._baselines):
             left = beyond | ~(widening[:, o] <= own.widest)
-            paused = _paused(left, lacking, self._twin.warm_up, self._pauses[o])
-            errors = np.where(paused.any(axis=1), np.nan, record[:, o] - means[:, o]) / own.unit
+            spans = own.dropout, self._twin.warm_up
+            outside[:, o], self._pauses[o] = _paused(left, lacking, *spans, self._pauses[o])
+            errors = np.where(outside[:, o], np.nan, record[:, o] - means[:, o]) / own.unit
             doubts, state = own.doubts(widening[:, o]), (self._tests[o], self._tracked[o])
             sums = cusum.advance(own.noise, own.faults, errors, doubts, *state)
             score[:, o] = (sums[:, :-1] / own.faults[cusum.THRESHOLD]).max(axis=1)
-            alarm[:, o], outside[:, o] = sums[:, -1], paused[:, 0]
+            alarm[:, o] = sums[:, -1]
             std[:, o] = doubts * own.unit * own.noise[cusum.ERROR]
         self.n_samples += len(record)
         return Status(score, alarm, outside, means, np.where(np.isnan(means), np.nan, std))
@@ -137,14 +138,15 @@ class Monitor:
 
 
 @kernel
-def _paused(left: Flags, lacking: Flags, longest: int, pauses: Ints) -> Flags:
-    """(n, 2): whether the run still bears the marks of leaving the region, or of absent inputs.
-
-    The first lasts `longest` samples, and the second as long as the inputs were absent, up to that.
-    """
-    out = np.empty((left.size, 2), np.bool_)
+def _paused(
+    left: Flags, lacking: Flags, dropout: int, longest: int, pause: int
+) -> tuple[Flags, int]:
+    """Whether the run (n,) still bears the marks of such samples, and for how many more it will."""
+    out = np.empty(left.size, np.bool_)
     for t in range(left.size):
-        out[t, 0], out[t, 1] = left[t] or pauses[0] > 0, lacking[t] or pauses[1] > 0
-        pauses[0] = longest if left[t] else max(pauses[0] - 1, 0)
-        pauses[1] = min(pauses[1] + 1, longest) if lacking[t] else max(pauses[1] - 1, 0)
-    return out
+        if left[t]:
+            pause = longest
+        elif lacking[t]:
+            pause = min(max(pause + 2, dropout), longest)
+        out[t], pause = pause > 0, max(pause - 1, 0)
+    return out, pause

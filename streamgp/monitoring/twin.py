@@ -7,7 +7,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.fields import Fields
 from streamgp.models.ensemble import Ensemble, EnsembleState
-from streamgp.models.interface import without_gaps
+from streamgp.online import free_run
 from streamgp.signals.arrays import LARGEST_VALUE
 
 _WARM_UP = 16, 50  # samples, at least and at most, unless the model reads further back
@@ -30,8 +30,7 @@ class Twin:
     def __init__(self, model: Ensemble) -> None:
         self._model, self.age = model, 0
         self.warm_up = max(int(np.clip(model.memory, *_WARM_UP)), model.longest_lag)
-        # The run's, and one that has seen the run's means as outputs: `widening` allows no gaps.
-        self._states: list[EnsembleState] = []
+        self._state: EnsembleState | None = None
 
     def follow(self, record: Floats) -> Trace:
         """Move along a record (n, S)."""
@@ -46,19 +45,20 @@ class Twin:
     def _piece(self, rows: Floats) -> Trace:
         """Up to the first sample that diverges."""
         model, q = self._model, len(self._model.outputs)
-        own, probe = self._states if self.age else [model.start(rows[:1])] * 2
+        state = self._state if self.age and self._state else model.start(rows[:1])
         warming = max(self.warm_up - self.age, 0)
         rows[warming:, :q] = np.nan
-        means, own = model.run(own, rows)
+        means, after = model.run(state, rows)
         bounded = (np.abs(means) < LARGEST_VALUE).all(axis=1)
         count = len(rows) if bounded.all() else int(bounded.argmin())
-        filled = without_gaps(rows[:count], means[:count], probe.past[0])
-        widening = model.widening(probe, filled) if count else np.zeros((0, q))
+        widening = np.zeros((0, q))
+        if count:
+            widening = free_run.widening(model, state, rows[:count], means[:count])
         means[:warming] = means[count:] = np.nan
         if count < len(rows):
             self.age = 0
             return Trace(means[: count + 1], np.vstack([widening, np.full(q, np.inf)]))
-        self._states = [self._compact(each) for each in (own, model.run(probe, filled)[1])]
+        self._state = self._compact(after)
         self.age = min(self.age + count, self.warm_up)
         return Trace(means, widening)
 
@@ -70,17 +70,17 @@ class Twin:
     def arrays(self) -> dict[str, Any]:
         """For a file."""
         parts: list[Floats] = []
-        _mapped(self._states if self.age else [], parts.append)
-        return {"age": self.age, "states": np.concatenate([[], *map(np.ravel, parts)])}
+        _mapped(self._state if self.age else [], parts.append)
+        return {"age": self.age, "state": np.concatenate([[], *map(np.ravel, parts)])}
 
     def restore(self, given: Fields, signals: int) -> None:
         """The reverse."""
         self.age = given.integer("age", 0, self.warm_up)
         if self.age:
-            blank, sizes = [self._compact(self._model.start(np.zeros((0, signals))))] * 2, []
+            blank, sizes = self._compact(self._model.start(np.zeros((0, signals)))), []
             _mapped(blank, lambda part: sizes.append(part.size))
-            parts = iter(np.split(given.floats("states", (sum(sizes),)), np.cumsum(sizes)))
-            self._states = _mapped(blank, lambda part: next(parts).reshape(part.shape))
+            parts = iter(np.split(given.floats("state", (sum(sizes),)), np.cumsum(sizes)))
+            self._state = _mapped(blank, lambda part: next(parts).reshape(part.shape))
 
 
 def _mapped(state: Any, function: Any) -> Any:

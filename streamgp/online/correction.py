@@ -5,8 +5,9 @@ import copy
 import numpy as np
 
 from streamgp.compiled import Floats, Ints
-from streamgp.models.interface import DIVERGED, Model, State, without_gaps
-from streamgp.online.free_run import inputs_alone
+from streamgp.models.ensemble import Ensemble
+from streamgp.models.interface import DIVERGED, without_gaps
+from streamgp.online.free_run import inputs_alone, widening
 from streamgp.online.residual import ResidualPosterior, ResidualPrior, Residuals
 from streamgp.selection.data import EstimationData
 
@@ -23,10 +24,10 @@ _PIECE = 512
 class _Simulation:
     """A simulation from the start of a record (n, S), and the features of its error."""
 
-    def __init__(self, model: Model, record: Floats) -> None:
+    def __init__(self, model: Ensemble, record: Floats) -> None:
         self._model, self._outputs = model, len(model.outputs)
         self._centre, self._spread = model.scales(record.shape[1])
-        self.state: State = model.start(record)
+        self.state = model.start(record)
         self._latest = np.tile(model.resting(record), (_REACH, 1))
 
     def follow(self, rows: Floats) -> Floats:
@@ -63,7 +64,7 @@ class Correction:
     """
 
     def __init__(
-        self, model: Model, data: EstimationData, joins: bool, output: int, spacing: int
+        self, model: Ensemble, data: EstimationData, joins: bool, output: int, spacing: int
     ) -> None:
         """`joins`: whether later samples continue the data. Values are about `spacing` apart."""
         self._model, self._output = model, output
@@ -118,8 +119,11 @@ class Correction:
             features = run.features(filled, rows, self._output)
             shift, variance = posterior.moments(len(since) + start + rows, features)
             if with_variance:  # what the model itself doubts, away from its data
-                widening = self._model.widening(state, filled[_REACH:])
-                variance += ((widening**2 - 1) * self._model.noise_std**2)[:, self._output]
+                means = filled[_REACH:, : len(self._model.outputs)]
+                wider = widening(
+                    self._model, state, inputs_alone(filled[_REACH:], self._model), means
+                )
+                variance += ((wider**2 - 1) * self._model.noise_std**2)[:, self._output]
             parts.append((filled[_REACH:, self._output] + shift, variance))
         mean, variance = np.hstack(parts)
         return mean, variance
