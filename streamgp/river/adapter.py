@@ -1,5 +1,6 @@
 """What the River estimators share: an Identifier that is fed with dicts and data frames."""
 
+import datetime
 import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from river.proba import Gaussian
 
 TARGET = "y"
+_TIMES = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 
 
 class Adapter(base.Estimator):
@@ -47,10 +49,12 @@ class Adapter(base.Estimator):
         keys, target = self._keys, number(y, TARGET)
         row = keys.row(x)
         if not self._started or not x.keys() <= keys.names.keys():
-            new = keys.unknown(x)
+            # A date tells a model with memory nothing that the order of the samples does not.
+            times = _TIMES if self._has_memory else ()
+            new = keys.unknown(key for key in x if not isinstance(x[key], times))
             row += [number(x[key], key) for key in new]
             names = keys.add(new)
-            if self._started:
+            if self._started and names:
                 self.identifier.add_inputs(names)
         inputs: Any = self._to_learn(row)
         if not self._started:  # the first sample names the inputs

@@ -1,7 +1,8 @@
 """Anomaly scores from a model's own error bars."""
 
+import copy
 from math import isnan
-from typing import Any
+from typing import Any, Self
 
 from river import base
 
@@ -30,6 +31,15 @@ class ResidualAnomalyDetector(base.SupervisedAnomalyDetector):
         self.regressor = NARXRegressor() if regressor is None else regressor
         self.warmup = warmup
         self._measured = 0
+
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """River would clone the regressor afresh even with `include_attributes`."""
+        clone = super().clone(new_params, include_attributes)
+        if include_attributes and "regressor" not in (new_params or {}):
+            clone.regressor = copy.deepcopy(self.regressor)
+        return clone
 
     def learn_one(self, x: Features | None, y: Any) -> None:
         """Learn the next sample. y is None or NaN if it was not measured."""

@@ -10,12 +10,16 @@ from river.time_series.base import Forecaster
 
 from streamgp.identifier import Identifier
 from streamgp.options import Isotropic, Options
-from streamgp.river.adapter import Adapter, RegressorAdapter
-from streamgp.river.keys import Features, Keys
+from streamgp.river.adapter import TARGET, Adapter, RegressorAdapter
+from streamgp.river.keys import Features, Keys, number
+from streamgp.river.questions import DelayDetector, Questions, question
+from streamgp.river.wrappers import check_callers
 from streamgp.signals.checks import check_count
 from streamgp.signals.columns import LONGEST_RUN
 
 _OPTIONS = [each.name for each in fields(Options)]
+_SPOILT = 64  # samples; so young a model starts afresh if its first labels came out of order
+_CHECKED = 32  # samples between looks at the callers
 
 
 class _Dynamic(Adapter):
@@ -39,13 +43,18 @@ class _Dynamic(Adapter):
         kernel: Isotropic | None = None,
         seed: int = Options.seed,
         sparse: bool | None = None,
+        delayed: bool | None = None,
     ) -> None:
         given = locals()
+        if delayed not in (None, True, False):
+            raise ValueError(f"delayed must be True, False or None, not {delayed!r}")
         options = {name: given[name] for name in _OPTIONS}
         super().__init__(sparse, **options)
         for name, value in options.items():
             setattr(self, name, value)
-        self.sparse = sparse
+        self.sparse, self.delayed = sparse, delayed
+        self._detector = DelayDetector()
+        self._unlabelled: Questions | None = Questions() if delayed else None  # by sample
 
     @classmethod
     def from_identifier(cls, identifier: Identifier, sparse: bool | None = None) -> Self:
@@ -91,10 +100,14 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
     """A Gaussian process model of a dynamic system. `x` holds the inputs now, and `y` the output.
 
     It finds and keeps the lags itself, so samples must be learned once each and in order. With
-    delayed labels, bagging or shuffled data, use `Lagger` and `GPRegressor`. It needs no scaler.
+    bagging, bandits or shuffled data, use `Lagger` and `GPRegressor`. It needs no scaler.
 
     The options are those of `streamgp.Identifier`. `sparse` says whether an absent key is zero
     or a missing value; by default it is zero for keys that are always 1 or mostly absent.
+
+    `delayed` says whether labels come late, as under River's `delay=`. Then each prediction is
+    one step in time, and `learn_one` gives the label of an earlier one with the same x. By
+    default that is found from the order of the calls, which takes inputs that vary.
 
     >>> from streamgp.river import NARXRegressor
     >>> model, y = NARXRegressor(), 0.0
@@ -106,9 +119,55 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
     True
     """
 
+    def predict_one(self, x: Features, return_std: bool = False) -> Any:
+        """The mean, or (mean, std) with the noise included. It moves on only if labels are late.
+
+        Pipelines pass `return_std` on. Before any learning the mean is 0 and the std infinite.
+        """
+        result = super().predict_one(x, return_std)
+        if self._unlabelled is not None:
+            self._step(x, self._unlabelled)
+        elif self.delayed is None:
+            self._detector.ask(question(x))
+        return result
+
+    def learn_one(self, x: Features, y: Any) -> None:
+        """Learn one sample. y is None or NaN if it was not measured."""
+        if not self.identifier.n_samples % _CHECKED:
+            check_callers(type(self).__name__)
+        if self._unlabelled is not None:
+            self._learn_late(x, number(y, TARGET), self._unlabelled)
+            return
+        self._learn(x, y)
+        if self.delayed is None and self._detector.has_begun(question(x)):
+            self._unlabelled = Questions()
+            if len(self._detector.passed) and self.identifier.n_samples <= _SPOILT:
+                self.identifier.begin(self.identifier.columns, flat=True)
+            for each in self._detector.hand_over():
+                self._step(each, self._unlabelled)
+
+    def _step(self, x: Features, unlabelled: Questions) -> None:
+        self.advance(x)
+        unlabelled.add(self.identifier.n_samples - 1, question(x))
+
+    def _learn_late(self, x: Features, y: float, unlabelled: Questions) -> None:
+        sample = unlabelled.take(asked := question(x))
+        if sample is None and self._detector.passed.take(asked) is not None:
+            return  # it was overtaken before the delay was found, and has no place in the record
+        if sample is None and self.delayed:  # a step before this one may have changed x since
+            sample = unlabelled.take_oldest()
+        if sample is None:
+            self._learn(x, y)
+        else:
+            self.identifier.learn_late(y, self.identifier.n_samples - 1 - sample)
+        if not self.delayed and self._detector.has_ended(sample is not None, len(unlabelled)):
+            self._unlabelled = None
+
 
 class NARXForecaster(_Dynamic, Forecaster):
     """`NARXRegressor` with the methods of River's forecasters. Inputs are optional.
+
+    A date in x is passed over. `delayed` has no effect, since `forecast` never moves on.
 
     >>> from streamgp.river import NARXForecaster
     >>> model = NARXForecaster()
