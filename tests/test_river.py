@@ -112,7 +112,8 @@ def test_the_distribution_has_the_models_std_and_covers():
     model.learn_one({"u": 0.0}, 5.0)
     for x, y in samples(2000):
         belief, y = model.predict_dist_one(x), 1000 * y + 5
-        assert (belief.mu, belief.sigma) == pytest.approx(model.predict_one(x, return_std=True))
+        mean, std = model.predict_one(x, return_std=True)
+        assert (belief.mu, belief.sigma) == pytest.approx((mean, std)) or std == math.inf
         inside.append(abs(y - belief.mu) < 1.96 * belief.sigma)
         model.learn_one(x, y)
     assert 0.92 < np.mean(inside[200:]) < 0.98

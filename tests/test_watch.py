@@ -213,6 +213,11 @@ def test_scores_wait_for_enough_measurements_however_slow(watch):
         (["-y", "z"], "no column 'z'"),
         ([*COLUMNS, "--replay"], "needs a --checkpoint"),
         ([*COLUMNS, "--every", "0"], "--every"),
+        ([*COLUMNS, "--delay", "10001"], "--delay must be"),
+        ([*COLUMNS, "--fixed"], "needs a fitted --model"),
+        ([*COLUMNS, "--false-alarm-rate", "0.001"], "needs --fixed"),
+        (["--checkpoint", "live.model", "--fixed", "--freeze"], "takes no --freeze"),
+        (["--checkpoint", "live.model", "--fixed"], "a monitor needs 20"),
         ([*COLUMNS, "--rows", "9:"], "start at 9, of 9"),
         ([*COLUMNS, "--checkpoint", "rows.csv"], "reads that file"),
         ([*COLUMNS, "--checkpoint", "notes.txt"], "not a streamgp model"),
@@ -228,3 +233,85 @@ def test_mistakes_are_named_and_change_no_file(watch, tmp_path, words, cause):
     assert cause in watch(["1,2,3\n"] * 9, *words, header="u,y,w\n", status=1)[1]
     assert (tmp_path / "live.model").read_bytes() == saved
     assert (tmp_path / "notes.txt").read_text() == "keep me"
+
+
+def test_no_answer_comes_before_the_first_measurement(watch):
+    lines = [line if k % 10 == 7 else f"{U[k]},\n" for k, line in enumerate(LINES[:120])]
+    rows, _ = watch(lines, *COLUMNS)
+    assert {row["predicted y"] + row["std y"] for row in rows[:8]} == {""}
+    assert np.isfinite(column(rows, "predicted y")[8:]).all()
+    assert column(rows, "std y")[8:].min() > NOISE
+
+
+def test_a_debutanizer_with_late_analyses(watch, data_folder):
+    record = np.loadtxt(data_folder / "debutanizer_data.txt", skiprows=5)
+    y, arriving = record[:, 7].copy(), np.full(len(record), np.nan)
+    arriving[8::10] = y[:-8:10]
+    lines = [
+        ",".join(map(str, [*u, a])) + "\n" for u, a in zip(record[:, :7], arriving, strict=True)
+    ]
+    rows, _ = watch(lines, "-u", *"abcdefg", "-y", "y", "--delay", "8", header="a,b,c,d,e,f,g,y\n")
+    errors, std = column(rows, "predicted y") - y, column(rows, "std y")
+    half = len(y) // 2
+    assert rms(errors[half:]) < 0.077 and np.mean((abs(errors) < 1.96 * std)[half:]) >= 0.88
+    expected = (abs(errors) / std)[1200:-8:10]
+    np.testing.assert_allclose(column(rows, "score y")[1208::10], expected, rtol=1e-3)
+
+
+def back_dated(with_inputs):
+    """Every fourth value comes in a row of its own, after the sample two later."""
+    lines = []
+    for k in range(200):
+        lines.append(f"{60 * k},{U[k]},\n")
+        if k % 4 == 2 and k > 4:
+            lines.append(f"{60 * (k - 2)},{U[k - 2] if with_inputs else ''},{Y[k - 2]}\n")
+    return lines
+
+
+@pytest.mark.parametrize("with_inputs", [False, True])
+def test_a_back_dated_row_is_a_late_value_and_no_sample(watch, with_inputs):
+    rows, _ = watch(back_dated(with_inputs), *COLUMNS, header="time,u,y\n")
+    assert [int(row["sample"]) for row in rows] == [int(row["time"]) // 60 for row in rows]
+    delayed = [f"{U[k]},{Y[k - 3] if k % 4 == 3 and k > 4 else ''}\n" for k in range(200)]
+    expected = column(watch(delayed, *COLUMNS, "--delay", "3")[0], "predicted y")
+    np.testing.assert_array_equal(
+        column(rows, "predicted y"), expected[column(rows, "sample").astype(int)]
+    )
+
+
+def test_late_values_survive_a_checkpoint_and_too_old_ones_are_named(watch, tmp_path):
+    lines, words, header = back_dated(False), [*COLUMNS, "--checkpoint"], "time,u,y\n"
+    watch(lines, *words, "whole.model", header=header)
+    watch(lines[:123], *words, "live.model", header=header)
+    watch(lines, *words, "live.model", "--replay", header=header)
+    states = [state_of(streamgp.load(f"{name}.model"), tmp_path) for name in ("whole", "live")]
+    assert states[0] == states[1]
+    lines[20:] = ["-600,,1.0\n", lines[20]]
+    assert "-600 is back-dated" in watch(lines, *COLUMNS, header=header, status=1)[1]
+    assert watch(lines, *COLUMNS, "--keep-going", header=header)[0][-1]["sample"] == "17"
+
+
+def test_a_fixed_model_finds_a_drifting_sensor_across_checkpoints(watch, tmp_path):
+    model = streamgp.Identifier(input_names="u", output_names="y", budget=100)
+    model.fit(*plant(1000, seed=1)).save("fit.model")
+    u, y = plant(1500)
+    y += 3 * y.std() * np.clip(np.arange(-400, 1100) / 1000, 0, 1)
+    lines = [f"{a},{b}\n" for a, b in zip(u, y, strict=True)]
+    words = "--model", "fit.model", "--fixed", "--checkpoint", "live.model"
+    rows, _ = watch(lines[:420], *words)
+    more, messages = watch(lines[:900], *words, "--replay")
+    rows += more + watch(lines[900:], *words)[0]
+    alarm, expected = column(rows, "alarm y"), model.monitor().update_many(u, y)
+    first = alarm.argmax()
+    assert 420 < first < 500 and alarm[first:].all() and not column(rows, "outside y").any()
+    assert f"Sample {1000 + first:,}, y: the plant or the sensor has changed" in messages
+    np.testing.assert_allclose(column(rows, "score y"), expected.score, rtol=1e-3, atol=1e-9)
+    assert state_of(streamgp.load("live.model"), tmp_path) == state_of(model, tmp_path)
+    assert watch(lines[:9], *words, "--json")[0][-1]["alarm"] == {"y": True}
+    assert "give --fixed" in watch(lines, "--checkpoint", "live.model", status=1)[1]
+    assert "keeps" in watch(lines, *words, "--false-alarm-rate", "1e-3", status=1)[1]
+
+    (tmp_path / "live.model").unlink()
+    watch(lines[:100], *words)
+    rows, messages = watch(lines[150 + np.abs(y[150:200] - y[100]).argmax() : 400], *words)
+    assert "new record" in messages and not column(rows, "alarm y").any()

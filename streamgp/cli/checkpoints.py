@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from streamgp.identifier import Identifier
+from streamgp.cli.watchers import Fixed, Learning
 
 _STOPS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
@@ -17,9 +17,9 @@ _STOPS = [
 class Checkpoints:
     """Change the model only inside `with checkpoints:`. Saves and stops wait for that to end."""
 
-    def __init__(self, model: Identifier, path: str | None, seconds: float) -> None:
+    def __init__(self, model: Fixed | Learning, path: str | None, seconds: float) -> None:
         self._model, self._path, self._seconds = model, path, seconds
-        self._saved = model.n_samples
+        self._changed = False  # since the last save
         self._lock, self._ended = threading.Lock(), threading.Event()
         self._busy = self._broken = False
         self._status = 0
@@ -27,6 +27,7 @@ class Checkpoints:
     def __enter__(self) -> None:
         self._busy = True
         self._lock.acquire()
+        self._changed = True
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         # Only a failed write of the results is known to leave the model whole.
@@ -52,7 +53,9 @@ class Checkpoints:
             self._ended.set()
             try:
                 if self._save():
-                    print(f"Saved {self._saved:,} samples to {self._path}", file=sys.stderr)
+                    print(
+                        f"Saved {self._model.n_samples:,} samples to {self._path}", file=sys.stderr
+                    )
             finally:
                 for number, handler in handlers.items():
                     signal.signal(number, handler)
@@ -72,8 +75,8 @@ class Checkpoints:
 
     def _save(self) -> bool:
         with self._lock:
-            if self._path is None or self._broken or self._model.n_samples == self._saved:
+            if self._path is None or self._broken or not self._changed:
                 return False
             self._model.save(self._path)
-            self._saved = self._model.n_samples
+            self._changed = False
             return True

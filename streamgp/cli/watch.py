@@ -4,29 +4,25 @@ import argparse
 import csv
 import json
 import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
-from math import isfinite, isnan, nan
+from collections.abc import Callable, Iterator, Sequence
+from math import isfinite, nan
 from pathlib import Path
 
-import numpy as np
-
+from streamgp import storage
 from streamgp.cli.checkpoints import Checkpoints
 from streamgp.cli.options import add_model_arguments, add_record_arguments, stated_model_options
 from streamgp.cli.output import check_writable
 from streamgp.cli.reading import check_model_units, check_sample_time, model_order, stated_hints
-from streamgp.errors import DivergenceError
+from streamgp.cli.watchers import Fixed, Learning, Results
 from streamgp.identifier import Identifier, load
+from streamgp.monitoring import FALSE_ALARM_RATE, Monitor
+from streamgp.online.late import LONGEST_AGE
 from streamgp.records.feed import Arrival, Feed
 from streamgp.records.text import open_text
+from streamgp.signals.checks import check_count
 
-_WARMUP = 16  # learned samples before a new model's error bars mean much
-_JOINS = 4.0  # a first row with a higher score does not continue the saved record
-_NOTICE_PERIOD = 256  # samples
-_COUNTS = re.compile(r"[\d,]+ samples? (?=set aside)|: \d[-\d, ]*( and others)?$")
-_PARTS = ("measured", "predicted", "std", "score")
-Results = list[tuple[float, float, float, float]]  # the parts, for each output
+_FORMATS = "%r", "%r", "%.6g", "%.4g", "%.0f", "%.0f"  # of the watchers' parts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +38,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="the time between checkpoints (default: %(default)g)",
     )
+    parser.add_argument(
+        "--delay", type=int, metavar="SAMPLES", help="each row's outputs were measured so long ago"
+    )
+    parser.add_argument(
+        "--false-alarm-rate",
+        type=float,
+        metavar="RATE",
+        help=f"of --fixed, for each output and sample (default: {FALSE_ALARM_RATE:g})",
+    )
     for flag, text in {
+        "fixed": "learn nothing, and raise an alarm when the plant departs from the model",
         "replay": "the rows start again from the top: pass over those that the checkpoint holds",
         "json": "print a line of JSON for each row instead of CSV",
     }.items():
@@ -63,8 +69,19 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(arguments.checkpoint, [arguments.files, arguments.model or ""])
     elif arguments.replay:
         raise ValueError("--replay needs a --checkpoint")
+    _check_mode(arguments)
     options = stated_model_options(arguments)
-    model, replayed = _starting_model(arguments, options)
+    resuming = bool(arguments.checkpoint) and os.path.exists(arguments.checkpoint)
+    model = _starting_model(arguments.checkpoint if resuming else arguments.model, options)
+    monitor = _monitor(model, arguments, resuming)
+    replayed = 0
+    if resuming:
+        held = model.n_samples + (monitor.n_samples if monitor else 0)
+        print(f"Resuming from {arguments.checkpoint} at sample {held:,}", file=sys.stderr)
+        if arguments.replay and monitor:
+            replayed = monitor.n_samples
+        elif arguments.replay:
+            replayed = held - (load(arguments.model).n_samples if arguments.model else 0)
     if not (outputs := arguments.outputs or model.output_names):
         raise ValueError("name the output columns with -y")
 
@@ -90,69 +107,90 @@ def run(arguments: argparse.Namespace) -> None:
             model.freeze(arguments.freeze)
         if arguments.background is not None:
             model.refit_in_background(arguments.background)
-        _watch(model, feed, replayed, arguments)
+        watcher: Fixed | Learning
+        if monitor:
+            watcher = Fixed(monitor, model.n_samples, replayed > 0)
+        else:
+            watcher = Learning(model, arguments.delay, resuming, replayed > 0)
+        _watch(watcher, model, feed, _unseen(feed, arguments.rows, replayed), on_error, arguments)
+    for notice in () if monitor else model.notices:
+        print(f"Note on {notice}", file=sys.stderr)
 
 
-def _starting_model(arguments: argparse.Namespace, options: dict) -> tuple[Identifier, int]:
-    """The model, and how many samples of the input it already holds."""
-    resuming = bool(arguments.checkpoint) and os.path.exists(arguments.checkpoint)
-    path = arguments.checkpoint if resuming else arguments.model
+def _check_mode(arguments: argparse.Namespace) -> None:
+    if arguments.delay is not None:
+        check_count(arguments.delay, "--delay", 0, LONGEST_AGE)
+    if arguments.false_alarm_rate is not None and not arguments.fixed:
+        raise ValueError("--false-alarm-rate needs --fixed")
+    for name in ("delay", "freeze", "background") if arguments.fixed else ():
+        if getattr(arguments, name) is not None:
+            raise ValueError(f"--fixed learns nothing, so it takes no --{name}")
+
+
+def _starting_model(path: str | None, options: dict) -> Identifier:
     if not path:
-        return Identifier(**options), 0
+        return Identifier(**options)
     model = load(path)
     for name, value in options.items():
         if (saved := getattr(model.options, name)) != value:
             raise ValueError(f"{path} has {name}={saved}, and a saved model keeps its options")
-    if not resuming:
-        return model, 0
-    print(f"Resuming from {path} at sample {model.n_samples:,}", file=sys.stderr)
-    if not arguments.replay:
-        return model, 0
-    return model, model.n_samples - (load(arguments.model).n_samples if arguments.model else 0)
+    return model
 
 
-def _watch(model: Identifier, feed: Feed, replayed: int, arguments: argparse.Namespace) -> None:
+def _monitor(model: Identifier, arguments: argparse.Namespace, resuming: bool) -> Monitor | None:
+    """The checkpoint's, a new one, or none."""
+    path, rate = arguments.checkpoint, arguments.false_alarm_rate
+    if resuming and storage.read(path).monitor is not None:
+        if not arguments.fixed:
+            raise ValueError(
+                f"{path} is a monitor's checkpoint: give --fixed, or use it as --model"
+            )
+        monitor = Monitor.load(path)
+        if rate not in (None, monitor.false_alarm_rate):
+            raise ValueError(
+                f"{path} has and keeps the false-alarm rate {monitor.false_alarm_rate}"
+            )
+        return monitor
+    if not arguments.fixed:
+        return None
+    if not model.n_samples:
+        raise ValueError("--fixed needs a fitted --model")
+    return model.monitor(FALSE_ALARM_RATE if rate is None else rate)
+
+
+def _watch(
+    watcher: Fixed | Learning,
+    model: Identifier,
+    feed: Feed,
+    arrivals: Iterator[Arrival],
+    on_error: Callable[[ValueError], None],
+    arguments: argparse.Namespace,
+) -> None:
     inputs = model_order(feed.input_names, model.input_names, "-u")
     outputs = [len(inputs) + i for i in model_order(feed.output_names, model.output_names, "-y")]
-    writer = _Writer(model.output_names, feed.has_time, arguments.json)
-    checkpoints = Checkpoints(model, arguments.checkpoint, arguments.every)
-    young, scored_from, may_not_join = True, 0, model.n_samples > 0 and not replayed
-    told: set[str] = set()
+    writer = _Writer(model.output_names, watcher.parts, feed.has_time, arguments.json)
+    checkpoints, blanks = (
+        Checkpoints(watcher, arguments.checkpoint, arguments.every),
+        [nan] * (len(watcher.parts) - 1),
+    )
     with checkpoints.running():
-        for values, time, missing in _unseen(feed, arguments.rows, replayed):
+        for values, time, missing, age in arrivals:
             check_sample_time(feed, model.options.sample_time)
             u, y = [values[i] for i in inputs], [values[i] for i in outputs]
+            if age is not None and (refusal := watcher.refusal(age)):
+                on_error(ValueError(f"the row at {time} is back-dated, {refusal}"))
+                age = None
             with checkpoints:
-                if missing < 0:  # its sample has been learned, so the row is only answered
-                    writer.write(model.n_samples - 1, time, [(each, nan, nan, nan) for each in y])
-                    continue
-                if missing:
-                    model.learn(*(np.full((missing, len(side)), nan) for side in (u, y)))
-                sample, results = model.n_samples, _results(model, u, y)
-                if may_not_join and not all(map(isnan, y)):
-                    may_not_join = False
-                    if any(score > _JOINS for *_, score in results):
-                        print("These rows start a new record.", file=sys.stderr)
-                        model.new_record()
-                        scored_from = sample + model.predictor().memory
-                young = young and sample - model.n_skipped < _WARMUP
-                if young or sample < scored_from:
-                    results = [(measured, mean, std, nan) for measured, mean, std, _ in results]
-                writer.write(sample, time, results)
-                model.learn_one(u, y)
-                if not model.n_samples % _NOTICE_PERIOD:
-                    _tell(model, told)
-    _tell(model, told)
-
-
-def _tell(model: Identifier, told: set[str]) -> None:
-    """Print the notices that differ from earlier ones in more than their counts."""
-    kinds = {_COUNTS.sub("", notice): notice for notice in model.notices}
-    for kind, notice in kinds.items():
-        if kind not in told:
-            print(f"Note on {notice}", file=sys.stderr)
-    told.clear()
-    told.update(kinds)
+                if age is not None and isinstance(watcher, Learning):
+                    writer.write(watcher.n_samples - 1 - age, time, watcher.amend(y, age))
+                elif missing < 0:  # its sample has been learned, so the row is only answered
+                    writer.write(watcher.n_samples - 1, time, [(each, *blanks) for each in y])
+                else:
+                    if missing:
+                        watcher.skip(missing)
+                    writer.write(watcher.n_samples, time, watcher.answer(u, y))
+                    if isinstance(watcher, Learning):  # after the answer, which must not wait
+                        watcher.learn(u, y)
 
 
 def _unseen(feed: Feed, rows: slice, replayed: int) -> Iterator[Arrival]:
@@ -165,25 +203,17 @@ def _unseen(feed: Feed, rows: slice, replayed: int) -> Iterator[Arrival]:
     yield from arrivals
 
 
-def _results(model: Identifier, u: list[float], y: list[float]) -> Results:
-    try:
-        mean, std = model.predict_one(u, return_std=True) if model.n_samples else (nan, nan)
-    except DivergenceError:  # an unstable model in a long gap; the next measurement ends that
-        mean = std = nan
-    if isinstance(mean, float):
-        return [(value, mean, std, abs(value - mean) / std) for value in y]
-    parts = zip(y, *np.array([mean, std]).tolist(), strict=True)
-    return [(value, m, s, abs(value - m) / s) for value, m, s in parts]
-
-
 class _Writer:
     """Prints and flushes one line for each row, as CSV or JSON."""
 
-    def __init__(self, outputs: Sequence[str], has_time: bool, as_json: bool) -> None:
+    def __init__(
+        self, outputs: Sequence[str], parts: Sequence[str], has_time: bool, as_json: bool
+    ) -> None:
         self._outputs, self._has_time, self._as_json = outputs, has_time, as_json
+        self._parts, self._format = parts, ",".join(_FORMATS[: len(parts)])
         if not as_json:
             # Each label starts with a word of ours, so that no spreadsheet takes it for a formula.
-            labels = [f"{part} {name}" for name in outputs for part in _PARTS]
+            labels = [f"{part} {name}" for name in outputs for part in parts]
             header = ["sample", *["time"] * has_time, *labels]
             csv.writer(sys.stdout, lineterminator="\n").writerow(header)
 
@@ -192,12 +222,12 @@ class _Writer:
             entry: dict[str, object] = {"sample": sample}
             if self._has_time:
                 entry["time"] = time
-            for part, values in zip(_PARTS, zip(*results, strict=True), strict=True):
+            for part, values in zip(self._parts, zip(*results, strict=True), strict=True):
                 known = (value if isfinite(value) else None for value in values)
                 entry[part] = dict(zip(self._outputs, known, strict=True))
             line = json.dumps(entry)
         else:
-            cells = ",".join(["%r,%r,%.6g,%.4g" % parts for parts in results])  # noqa: UP031
+            cells = ",".join([self._format % parts for parts in results])
             stamp = (f'"{time}",' if "," in time else f"{time},") * self._has_time
             line = f"{sample},{stamp}{cells.replace('nan', '')}"
         sys.stdout.write(line + "\n")

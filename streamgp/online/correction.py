@@ -14,6 +14,8 @@ from streamgp.selection.data import EstimationData
 _EDGES = np.array([0, 1, 2, 4, 8, 16, 32, 64])  # lags between which each input is averaged
 _REACH = int(_EDGES[-1])
 _MOST_VALUES, _FEWEST_VALUES = 200, 4
+_RETUNE = 4  # values, after which the prior is chosen anew
+_LATEST_STEPS = 16  # between values, which set the scale of its time constants
 _RUN_IN = 1024  # samples before the first value that counts
 _APART = 1e10  # samples, between the clocks of two segments
 _OWN, _CONSTANT = 0.5, 0.3  # the sizes of those two features, beside 1 for all the inputs
@@ -82,13 +84,8 @@ class Correction:
                     run.residuals(run.follow(record), record[:, output], rows, output, clock)
                 )
         self._earlier, self._run = _joined(parts), runs[-1] if joins else None
-        steps = np.diff(self._earlier.times)
-        usual = (
-            float(np.median(steps[steps < _APART / 2])) if (steps < _APART / 2).any() else spacing
-        )
-        self._prior = (
-            ResidualPrior.fitted(self._earlier, usual) if _is_sound(self._earlier) else None
-        )
+        self._spacing = spacing
+        self._priors: dict[bytes, ResidualPrior] = {}  # the latest, by the values that it rests on
         self._filled = np.zeros((0, data.record.shape[1]))
         self._values: bytes | None = None
         self._posterior: ResidualPosterior | None = None
@@ -101,14 +98,14 @@ class Correction:
         `since` holds all the samples after the data. From call to call it may grow, and gain
         outputs.
         """
-        if self._prior is None or not len(future) or not (self._run or len(since)):
+        if not len(future) or not (self._run or len(since)):
             return None
         run = self._run = self._run or _Simulation(
             self._model, inputs_alone(since[:1], self._model)
         )
         done = max(len(self._filled) - _REACH, 0)
         self._filled = np.vstack([self._filled[:done], run.follow(since[done:])])
-        if (posterior := self._given(run, self._prior, since[:, self._output])) is None:
+        if (posterior := self._given(run, since[:, self._output])) is None:
             return None
         ahead, parts = copy.copy(run), []
         for start in range(0, len(future), _PIECE):
@@ -128,17 +125,28 @@ class Correction:
         mean, variance = np.hstack(parts)
         return mean, variance
 
-    def _given(
-        self, run: _Simulation, prior: ResidualPrior, values: Floats
-    ) -> ResidualPosterior | None:
-        rows = np.flatnonzero(~np.isnan(values))[-_MOST_VALUES:]
-        if (key := rows.tobytes() + values[rows].tobytes()) != self._values:
-            lately = run.residuals(self._filled, values, rows, self._output, 0.0)
-            known = _joined([self._earlier, lately]).chosen(slice(-_MOST_VALUES, None))
-            enough = len(known.times) >= _FEWEST_VALUES and _is_sound(known)
-            self._values = key
-            self._posterior = ResidualPosterior(prior, known) if enough else None
+    def _given(self, run: _Simulation, values: Floats) -> ResidualPosterior | None:
+        """Given the values (n,) since the data."""
+        rows = np.flatnonzero(~np.isnan(values))
+        if (key := rows.tobytes() + values[rows].tobytes()) == self._values:
+            return self._posterior
+        newest, rows = len(rows) % _RETUNE, rows[-_MOST_VALUES:]
+        lately = run.residuals(self._filled, values, rows, self._output, 0.0)
+        known, self._values, self._posterior = _joined([self._earlier, lately]), key, None
+        # False after a run that diverged, or with signals far beyond those of the training.
+        sound = (np.abs(known.features) < _FARTHEST).all()
+        if sound and len(known.times) >= _FEWEST_VALUES:
+            prior = self._prior(known.chosen(slice(-_MOST_VALUES - newest, -newest or None)))
+            self._posterior = ResidualPosterior(prior, known.chosen(slice(-_MOST_VALUES, None)))
         return self._posterior
+
+    def _prior(self, known: Residuals) -> ResidualPrior:
+        if (key := known.times.tobytes() + known.errors.tobytes()) not in self._priors:
+            steps = np.diff(known.times)[-_LATEST_STEPS:]
+            steps = steps[steps < _APART / 2]
+            usual = float(steps.mean()) if len(steps) else self._spacing
+            self._priors = {key: ResidualPrior.fitted(known, usual)}
+        return self._priors[key]
 
 
 def _latest_values(data: EstimationData, output: int, spacing: int) -> Ints:
@@ -151,8 +159,3 @@ def _latest_values(data: EstimationData, output: int, spacing: int) -> Ints:
 
 def _joined(parts: list[Residuals]) -> Residuals:
     return Residuals(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _is_sound(known: Residuals) -> bool:
-    """False after a run that diverged, or with signals far beyond what the model was scaled on."""
-    return bool((np.abs(known.features) < _FARTHEST).all())

@@ -1,6 +1,7 @@
 """The rows of a text table, each handed on the moment that its line is complete."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from math import isfinite, isnan, nan
@@ -15,6 +16,8 @@ from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.grid import FIRST_STAMPS
 from streamgp.signals.timeline import Timeline
 
+_REMEMBERED = 10_001  # samples, of which it is known whether they had outputs
+
 
 class Arrival(NamedTuple):
     """One row of data."""
@@ -22,6 +25,7 @@ class Arrival(NamedTuple):
     values: list[float]  # inputs, then outputs; NaN is a gap
     time: str  # as it was written
     missing: int  # samples that the time column shows to be missing before it; -1 for a repeat
+    age: int | None = None  # if it only adds outputs to the sample so far before the latest
 
 
 class Feed:
@@ -58,6 +62,7 @@ class Feed:
         self.input_names, self.output_names = self._chosen.input_names, self._chosen.output_names
         self.units, self.has_time = self._chosen.units, self._chosen.time is not None
         self.timeline = Timeline(self._chosen.time, None, "see --no-time")
+        self._measured: deque[list[float]] = deque(maxlen=_REMEMBERED)  # the newest first
 
     def arrivals(self, rows: slice) -> Iterator[Arrival]:
         """Yield the chosen rows of data."""
@@ -69,15 +74,35 @@ class Feed:
             # The next time says whether an empty row was a gap.
             elif row >= start and column and not all(map(isnan, values)):
                 text = "" if isnan(values[-1]) else split(line, separator)[column.number]
+                if values != last and (age := self._age(values)) is not None:
+                    yield Arrival(values[:-1], text, -1, age)
+                    continue
                 try:
                     missing = -1 if values == last else self.timeline.absent_before(values[-1], row)
                 except ValueError as error:
                     self._on_error(error)
                     missing = 0
                 last = None if isnan(values[-1]) else values
+                if missing >= 0:
+                    outputs = values[len(self.input_names) : -1]
+                    self._measured.extendleft([[nan] * len(outputs)] * missing + [outputs])
                 yield Arrival(values[:-1], text, missing)
         if row < start:
             raise ValueError(f"no rows are chosen: they start at {start}, of {row + 1} read")
+
+    def _age(self, values: list[float]) -> int | None:
+        """Of a back-dated row: one with no inputs, or with only outputs that its sample lacked.
+
+        Any other row from the past shows a clock that went back.
+        """
+        if (age := self.timeline.age_of(values[-1])) is None:
+            return None
+        count = len(self.input_names)
+        if count and all(map(isnan, values[:count])):
+            return age
+        given = [k for k, value in enumerate(values[count:-1]) if not isnan(value)]
+        lacked = age < len(self._measured) and all(isnan(self._measured[age][k]) for k in given)
+        return age if given and lacked and self.timeline.has_clock else None
 
     def _new_parser(self) -> RowParser:
         time = self._chosen.time

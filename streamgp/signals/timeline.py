@@ -97,6 +97,12 @@ class Timeline:
         self._grid = found
         return found.length - before - len(times) if grid else 0
 
+    def age_of(self, time: float) -> int | None:
+        """For rows that come one by one: how many samples before the latest a time is, if it is."""
+        step = self._grid.step if self._grid else usual_step(np.array(self._waiting))
+        age = (self._last_time - time) / step if step else nan
+        return round(min(age, 1e18)) if age > -0.5 else None
+
     def notes(self) -> list[str]:
         """What was done with the rows so far."""
         if (grid := self._grid) is None:
