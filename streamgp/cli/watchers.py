@@ -98,7 +98,7 @@ class Learning:
         if isinstance(mean, float):
             found = [(mean, std)] * len(self._none)
         else:
-            found = list(zip(mean.tolist(), std.tolist(), strict=True))
+            found = list(zip(*np.array([mean, std]).tolist(), strict=True))
         for output in self._unmeasured:
             found[output] = _UNKNOWN
         return found

@@ -97,8 +97,12 @@ class Region(NamedTuple):
         margin = np.where(read | (low == high), _MARGIN * (high - low) + 1e-6 * abs(high), np.inf)
         return cls(low - margin, high + margin, read & (np.mean(inputs == inputs, 0) > _PRESENT))
 
-    def excludes(self, inputs: Floats) -> Flags:
+    def lacks(self, inputs: Floats) -> Flags:
         """(n,) for inputs (n, m)."""
+        return np.any(np.isnan(inputs[:, self.needed]), axis=1)
+
+    def excludes(self, inputs: Floats) -> Flags:
+        """Likewise."""
         return np.any((inputs < self.low) | (inputs > self.high), axis=1)
 
 

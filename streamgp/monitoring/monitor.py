@@ -83,7 +83,7 @@ class Monitor:
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
             means, widening = self._twin.follow(record)
         beyond = self._region.excludes(record[:, q:])
-        lacking = np.isnan(record[:, q:][:, self._region.needed]).any(axis=1)
+        lacking = self._region.lacks(record[:, q:])
         (score, std), (alarm, outside) = (
             np.empty((2, *means.shape)),
             np.empty((2, *means.shape), bool),

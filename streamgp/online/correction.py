@@ -56,7 +56,7 @@ class _Simulation:
     ) -> Residuals:
         """At some rows of the output's values (n,), whose first is at `time`."""
         errors = values[rows] - filled[_REACH + rows, output]
-        return Residuals(time + rows, self.features(filled, rows, output), errors)
+        return Residuals(rows.astype(float) + time, self.features(filled, rows, output), errors)
 
 
 class Correction:
@@ -114,7 +114,7 @@ class Correction:
                 return None
             rows = np.arange(len(filled) - _REACH)
             features = run.features(filled, rows, self._output)
-            shift, variance = posterior.moments(len(since) + start + rows, features)
+            shift, variance = posterior.moments(rows.astype(float) + len(since) + start, features)
             if with_variance:  # what the model itself doubts, away from its data
                 means = filled[_REACH:, : len(self._model.outputs)]
                 wider = widening(

@@ -7,7 +7,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats, single_threaded_blas
 from streamgp.models.ensemble import Ensemble
-from streamgp.models.interface import Model, State
+from streamgp.models.interface import State
 from streamgp.online.correction import Correction
 from streamgp.online.free_run import simulating
 from streamgp.online.segments import spread_of
@@ -104,7 +104,7 @@ class LateStream(Stream):
 
     # Predicting
 
-    def snapshot(self) -> tuple[Model, State]:
+    def snapshot(self) -> tuple[Ensemble, State]:
         model, state = super().snapshot()
         if not self.age and self._stop == self._first and len(self.pending):
             state = model.start(self.pending[:1])

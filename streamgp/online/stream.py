@@ -8,7 +8,7 @@ import numpy as np
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.models import excitation
 from streamgp.models.ensemble import Ensemble
-from streamgp.models.interface import Model, State
+from streamgp.models.interface import State
 from streamgp.models.lag_gp.live import Live
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.state import LagState
@@ -153,7 +153,7 @@ class Stream:
         core = self.core()
         return self._members.model(core)
 
-    def snapshot(self) -> tuple[Model, State]:
+    def snapshot(self) -> tuple[Ensemble, State]:
         """That model, and its state after the latest sample."""
         core, trusted, filled = (self._live or self._view()).snapshot(self._stop)
         # Missing outputs that still add to the uncertainty are predicted afresh.

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from river import utils
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.online.free_run import simulating
 from streamgp.options import Options
 from streamgp.river.adapter import RegressorAdapter, frame_values
 
@@ -67,7 +68,13 @@ class GPRegressor(RegressorAdapter):
         rows = self._rows(*frame_values(X)[:2])
         means = np.zeros(len(rows))
         if self._started and len(rows):
-            means = self.identifier.forecast(np.where(np.isnan(rows), self._means(), rows))
+            record = np.column_stack(
+                [means * np.nan, np.where(np.isnan(rows), self._means(), rows)]
+            )
+            with single_threaded_blas():
+                # Each row is the next sample, so the members' weights must not move along them.
+                model, state = self.identifier.stream.snapshot()
+                means = simulating(model, state.recency).ahead(state, record, 1)[:, 0]
         return utils.dataframe.to_native_series(
             means, name=None, like=utils.dataframe.into_frame(X)
         )
