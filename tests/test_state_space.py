@@ -13,8 +13,10 @@ from streamgp.models import disturbance
 from streamgp.models.disturbance import Disturbance
 from streamgp.models.state_space.kalman import SETTLING
 from streamgp.models.state_space.network import Network
+from streamgp.models.state_space.start import Start
 from streamgp.selection.state_space.parameters import layout_of
 from tests.plants import rms, state_of
+from tests.test_export import library, needs_cc, run_c
 
 
 def noisy_wiener(n, seed=0):
@@ -123,6 +125,19 @@ def test_the_filter_is_a_textbook_kalman_filter_that_stops_correcting_the_states
     np.testing.assert_allclose(model.filtered(state, record, False)[0], expected, atol=1e-9)
 
 
+def test_corrections_that_feed_on_themselves_are_stopped():
+    """The output's slope is -1 on average but 199 here, so each correction does harm."""
+    network = Network(np.array([[0.95, 0, 0, 0], [-1.0, 0, 0, 2e6]]), np.array([[1e-4, 0, 0]]))
+    opening = Start(np.zeros((1, 2)), np.diag([1.0, 1e-6]), np.eye(1), np.ones(2))
+    shape = {"slopes": np.zeros(1), "disturbance": np.array([0.5, 1e-6, 1e-4])}
+    model = replace(member(), network=network, opening=opening, **shape)
+    record = np.zeros((600, 2)) + model.scaling[0]
+    record[:, 0] += 1e-3
+    mean, after = model.run(model.start(record), record[:20])
+    assert after.hidden[-1] == SETTLING + 1 and np.abs(mean).max() < 100
+    assert abs(model.run(after, record)[0][-1, 0] - record[0, 0]) < 0.01
+
+
 def test_it_carries_a_noisy_wiener_plant_and_beats_the_lag_gp():
     u, y, clean = noisy_wiener(2000, 1)
     shares = [m.weight for m in fitted().members["y0"] if m.family == "state_space"]
@@ -162,3 +177,13 @@ def test_a_saved_ensemble_goes_on_as_if_it_had_never_been_saved(tmp_path):
         each.learn(u[300:], y[300:])
     np.testing.assert_array_equal(*(m.forecast(u, return_std=True) for m in (loaded, model)))
     assert state_of(loaded, tmp_path) == state_of(model, tmp_path)
+
+
+@needs_cc
+def test_c_stops_correcting_at_the_same_wild_measurement(tmp_path):
+    u, y, _ = noisy_wiener(100, 4)
+    y[30] += 3.0
+    record = np.column_stack([y, u])
+    assert member().run(member().start(record), record)[1].hidden[-1] == SETTLING + 1
+    found = run_c(library(fitted(), tmp_path), u, y, len(y))[0]
+    np.testing.assert_allclose(found, fitted().predict(u, y), atol=1e-8)

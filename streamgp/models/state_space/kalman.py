@@ -3,7 +3,8 @@
 The filter's state is s = [x; d], with d the disturbance. Its covariance P follows the model's
 average linearisation, so the gains depend on which samples were measured, and on no value. x has
 no noise of its own: the filter corrects it during a record's first `SETTLING` samples, and from
-then on it is a plain simulation and only d is tracked.
+then on it is a plain simulation and only d is tracked. Where the network differs much from its
+average, the corrections can feed on themselves, so a wild innovation ends them at once.
 
 Everything that changes is one vector, `hidden`:
 
@@ -20,6 +21,7 @@ from streamgp.compiled import Floats, Ints, kernel, summing_kernel
 from streamgp.models.state_space.network import evaluate
 
 SETTLING = 256  # samples
+LOST = 100.0  # a squared innovation is wild beyond the output's variance and this many of its own
 REST_STEPS = 24
 # Entries of Filter.numbers.
 SHOCK, NOISE, OFFSET, SCALE, LOW, HIGH = range(6)
@@ -117,10 +119,12 @@ def run(
         out[t, 0] = low if predicted < low else high if predicted > high else predicted
         out[t, 1] = variance * numbers[SCALE] ** 2
         taken = low < value < high  # a saturated output only says that the truth lies beyond
+        innovation = (value - numbers[OFFSET]) / numbers[SCALE] - mean
+        if taken and first == 0 and innovation**2 > 1.0 + LOST * variance:
+            taken, hidden[-1] = False, SETTLING
         for i in range(out.shape[1] - 2):
             out[t, 2 + i] = hidden[cross + i] / variance if taken else 0.0
         if taken:
-            innovation = (value - numbers[OFFSET]) / numbers[SCALE] - mean
             for i in range(first, k):
                 gain = hidden[cross + i] / variance
                 hidden[i] += gain * innovation

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamgp.models.expressions import Expression, concat, constant, exp, maximum, minimum, where
-from streamgp.models.state_space.kalman import REST_STEPS, SETTLING, Filter
+from streamgp.models.state_space.kalman import LOST, REST_STEPS, SETTLING, Filter
 from streamgp.models.state_space.network import Network
 from streamgp.models.state_space.start import Start
 
@@ -18,8 +18,10 @@ def step(
     transition, observation, k = model.linear[:-1], model.linear[-1], model.linear.shape[1]
     cross, last, age = hidden[k + k * k : -3], past[output][1], hidden[-1]
     taken = measured[output] * (last > max(low, -1e300)) * (last < min(high, 1e300))
-    gain = cross * (taken / hidden[-3])
-    state = hidden[:k] + gain * ((last - offset) / scale - hidden[-2])
+    innovation = (last - offset) / scale - hidden[-2]
+    lost = taken * (age < SETTLING + 1) * (innovation * innovation > 1.0 + LOST * hidden[-3])
+    gain, age = cross * ((taken - lost) / hidden[-3]), where(lost, SETTLING, age)
+    state = hidden[:k] + gain * innovation
     covariance = hidden[k : k + k * k].reshape(k, k) - gain.reshape(k, 1) * cross
     only_disturbance = np.diag(np.eye(k)[-1])
     covariance = where(age < SETTLING, covariance, covariance * only_disturbance)
