@@ -1,7 +1,13 @@
-"""Model-predictive control of a simulated tank, on a learned model exported to CasADi.
+"""Offset-free predictive control of a simulated tank, on a learned model exported to CasADi.
 
 The pump's flow saturates and the tank drains as the square root of its level. The controller
-knows neither: it sees only a record of the pump's command and the measured level.
+knows neither: it sees only a record of the pump's command and the measured level. After that
+record the plant's gain changes by 30%, and the model is not told.
+
+What a free run leaves unexplained is a disturbance d on the output. The model lets d fade, as it
+did in training. A controller has to take it as lasting, or it settles beside its target:
+
+    level(t) = model(t) + d,    d <- d + TRACKING · (measured - model - d)
 """
 
 import casadi
@@ -10,7 +16,8 @@ import numpy as np
 import streamgp
 from streamgp.export import to_casadi
 
-HORIZON, NOISE = 15, 0.005
+HORIZON, NOISE, TRACKING = 15, 0.005, 0.4
+TARGETS, TOLERANCE = (0.4, 0.9, 0.6), 0.01
 random = np.random.default_rng(0)
 
 
@@ -28,44 +35,48 @@ def experiment(n):
 
 
 def planner(step):
-    """A solver for the commands that bring the predicted level to a target, gently."""
+    """A solver for the commands that bring the model's level to a target, gently."""
     commands = casadi.SX.sym("commands", HORIZON)
     start = casadi.SX.sym("start", step.size1_in("x"))
-    measured, target, last = (casadi.SX.sym(name) for name in ("measured", "target", "last"))
-    x, cost = start, 0.02 * casadi.sumsqr(casadi.diff(casadi.vertcat(last, commands)))
+    target, last = casadi.SX.sym("target"), casadi.SX.sym("last")
+    x, cost = start, 0.5 * casadi.sumsqr(casadi.diff(casadi.vertcat(last, commands)))
     for k in range(HORIZON):
         x, level = step(x, commands[k])
-        if k == 0:
-            x[0] = measured  # the present level is known
-        else:
-            cost += (level - target) ** 2
-    given = casadi.vertcat(start, measured, target, last)
-    problem = {"x": commands, "p": given, "f": casadi.cse(cost)}
+        cost += (level - target) ** 2
+    problem = {"x": commands, "p": casadi.vertcat(start, target, last), "f": casadi.cse(cost)}
     quiet = {"print_time": False, "ipopt": {"print_level": 0, "sb": "yes", "tol": 1e-6}}
     return casadi.nlpsol("planner", "ipopt", problem, quiet)
+
+
+def control(solve, twin, level, command, gain, tracking):
+    """The mean level at the end of each target's turn. `twin` is the model, running free."""
+    plan, disturbance, reached = np.full(HORIZON, command), 0.0, []
+    for target in TARGETS:
+        levels = []
+        for _ in range(60):
+            given = [*twin.state, target - disturbance, plan[0]]
+            plan = solve(x0=plan, p=given, lbx=0.1, ubx=1.0)["x"].full().ravel()
+            measured = gain * level + NOISE * random.standard_normal()
+            disturbance += tracking * (measured - twin.step(plan[0]) - disturbance)
+            levels.append(gain * level)
+            level = tank(level, plan[0])
+        reached.append(np.mean(levels[-15:]))
+    return np.array(reached)
 
 
 def main():
     u, y = experiment(3000)
     model = streamgp.Identifier(feedthrough=False, input_lags=4, output_lags=4).fit(u, y)
     print(model.summary())
-    solve, past = planner(to_casadi(model)), model.stepper(u, y)
+    solve = planner(to_casadi(model))
 
-    level, plan, worst = tank(y[-1], u[-1]), np.full(HORIZON, u[-1]), 0.0
-    print("\ntarget  level reached")
-    for target in (0.4, 1.2, 0.7, 0.2):
-        levels = []
-        for _ in range(50):
-            measured = level + NOISE * random.standard_normal()
-            given = [*past.state, measured, target, plan[0]]
-            plan = solve(x0=plan, p=given, lbx=0.1, ubx=1.0)["x"].full().ravel()
-            past.step(plan[0], measured)
-            level = tank(level, plan[0])
-            levels.append(level)
-        worst = max(worst, abs(np.mean(levels[-15:]) - target))
-        print(f"{target:6.2f}  {np.mean(levels[-15:]):.3f}")
-    if worst > 0.02:
-        raise SystemExit(f"the level missed a target by {worst:.3f}")
+    print(f"\n{'targets':32}", *(f"{target:.3f}" for target in TARGETS))
+    for gain, tracking in ((0.7, TRACKING), (1.3, TRACKING), (1.3, 0.0)):
+        reached = control(solve, model.stepper(u, y), tank(y[-1], u[-1]), u[-1], gain, tracking)
+        case = f"gain x {gain}, {'with' if tracking else 'without'} disturbance"
+        print(f"{case:32}", *(f"{level:.3f}" for level in reached))
+        if tracking and (miss := np.abs(reached - TARGETS).max()) > TOLERANCE:
+            raise SystemExit(f"the level missed a target by {miss:.3f}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ _HOMES = {
     "load": "identifier",
     "resample": "signals.resampling",
 }
-_SUBPACKAGES = ("control", "dependence", "distributed", "export", "report", "river")
+_SUBPACKAGES = ("control", "dependence", "distributed", "export", "report", "river", "sklearn")
 
 
 def __getattr__(name: str) -> Any:

@@ -22,8 +22,9 @@ from streamgp.signals.columns import Columns, FreeRun, checked_names, is_labelle
 from streamgp.signals.frames import Stamps
 from streamgp.signals.order import record_key
 from streamgp.signals.placing import Placed, common_sample_time, place
+from streamgp.signals.retained import Retained
 from streamgp.signals.units import checked_units
-from streamgp.summary import Member, describe, lags_read, members_of
+from streamgp.summary import Member, describe, describe_response, lags_read, members_of
 
 LONGEST_HORIZON = 10_000
 MOST_PATH_SAMPLES = 100_000_000
@@ -273,13 +274,23 @@ class Identifier:
             found = control.jacobians(self.predictor(), placed.record)
         return control.Jacobians(*(part[placed.rows] for part in found))
 
-    def linearize(self, u: Any = None, y: Any = None) -> Any:
+    def linearize(self, u: Any = None, y: Any = None, *, order: int | str | None = None) -> Any:
         """A discrete `scipy.signal.StateSpace` for small deviations from constant u and y.
 
         Whichever is left out is found as a steady state; with neither, u is its training mean.
-        The system's `operating_point` holds both.
+        The system's `operating_point` holds both. `order`, a number of states or "auto", reduces
+        the system and keeps its gain.
         """
-        return control.state_space(self.predictor(), self.columns, u, y, self.options.sample_time)
+        period = self.options.sample_time
+        return control.state_space(self.predictor(), self.columns, u, y, period, order)
+
+    def response(self, u: Any = None, y: Any = None) -> control.Response:
+        """Gain, time constant, dead time, and step and frequency responses, with their bands.
+
+        The operating point is that of `linearize`.
+        """
+        given = self.stream.model(), self.columns, self.retained()
+        return control.Response(*given, u, y, self.options.sample_time, self.units)
 
     def stepper(self, u_init: Any = None, y_init: Any = None) -> control.Stepper:
         """A simulation to advance sample by sample, after u_init and y_init or the live state."""
@@ -367,6 +378,13 @@ class Identifier:
             return []
         return [notice.worded(self.columns.names) for notice in self._stream.supervisor.notices]
 
+    def retained(self) -> list[Retained]:
+        """The training samples that it keeps for refits: all of a short record, some of a long."""
+        if not len(kept := self.stream.supervisor.kept):
+            return []
+        data = kept.sample(len(self.output_names)).after_rest(1)
+        return [Retained(data.record[s][data.real[s]], not data.real[s.start]) for s in data.spans]
+
     def summary(self) -> str:
         """A few lines on what was learned."""
         if self._stream is None:
@@ -377,6 +395,7 @@ class Identifier:
         model = self.predictor()
         for output in model.outputs:
             lines += describe(model, self.columns, self.units, output)
+        lines += describe_response(self.response, self.columns)
         return "\n".join(lines + [f"Note on {notice}" for notice in self.notices])
 
     def __repr__(self) -> str:

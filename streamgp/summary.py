@@ -1,15 +1,18 @@
 """A model in words."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
+from streamgp.control import Response
 from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Model
 from streamgp.signals.columns import Columns
 from streamgp.signals.units import with_unit
+
+_MOST_PATHS = 16
 
 
 class Member(NamedTuple):
@@ -48,6 +51,18 @@ def describe(model: Model, columns: Columns, units: Mapping[str, str], output: i
         details.append(f"reads {with_unit(signal, units.get(signal))} at lags {ranges(used)}")
     name = columns.outputs[output]
     return [f"{with_unit(name, units.get(name))}: {kind}", *(f"  {line}" for line in details)]
+
+
+def describe_response(respond: Callable[[], Response], columns: Columns) -> list[str]:
+    """The lines on gains, time constants and dead times at the training mean."""
+    if not columns.inputs:
+        return []
+    if (count := len(columns.inputs) * len(columns.outputs)) > _MOST_PATHS:
+        return [f"For its {count} gains, use response() or streamgp response"]
+    try:
+        return str(respond()).splitlines()
+    except ValueError as error:
+        return [f"No gain at the inputs' means: {str(error).partition(': give')[0]}"]
 
 
 def ranges(lags: list[int]) -> str:

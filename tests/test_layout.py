@@ -16,12 +16,13 @@ LAYERS = [
     ["selection"],
     ["control", "online"],
     ["summary", "storage", "monitoring", "identifier"],
-    ["benchmarks", "distributed", "export", "report", "river"],
+    ["benchmarks", "distributed", "export", "report", "river", "sklearn"],
     ["cli", "__main__", "__init__"],
 ]
 RANKS = {name: rank for rank, name in enumerate(name for layer in LAYERS for name in layer)}
 FAMILY_BLIND = {"control", "distributed", "export", "identifier", "report", "summary"}
 SHARED_MODELS = {"ensemble", "expressions", "interface", "steady", "stepwise", "weights"}
+SHARED_MODELS |= {"disturbance"}
 LAG_GP_MEMBERS = {"posteriors", "simulator", "structure", "active", "reference"}
 NUMBA_CACHE = {"compiled", "kernel_cache"}  # Numba has no public way to replace its cache
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make"}

@@ -11,9 +11,15 @@ from typing import IO
 import numpy as np
 
 import streamgp
-from streamgp.cli.options import add_model_arguments, add_record_arguments, stated_model_options
+from streamgp.cli.options import (
+    add_model_arguments,
+    add_record_arguments,
+    fraction,
+    stated_model_options,
+)
 from streamgp.cli.output import check_writable, progress_bar
 from streamgp.cli.reading import check_sample_time, open_records, print_notes, shared_units
+from streamgp.cli.validation import HeldOut, cross_validated
 from streamgp.records.files import RecordReader
 from streamgp.signals.grid import Block
 from streamgp.signals.order import record_key
@@ -26,6 +32,12 @@ _STEP = 8192  # samples between updates of the progress bar
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_record_arguments(parser)
     parser.add_argument("-o", "--model", required=True, help="the model file to write")
+    parser.add_argument(
+        "--validate",
+        type=fraction,
+        metavar="FRACTION",
+        help="keep this last part of each file from the model, and score it there",
+    )
     add_model_arguments(parser, "what you know about the system (found from the data if not)")
 
 
@@ -38,12 +50,15 @@ def run(arguments: argparse.Namespace) -> None:
     readers = open_records(arguments)
     if not arguments.inputs:
         print("No inputs were named with -u: learning from past outputs alone.", file=sys.stderr)
+    held_out = arguments.validate and HeldOut(arguments.validate)
     with TemporaryFile() as spool:
-        model = _learn(readers, arguments, spool)
+        model = _learn(readers, arguments, spool, held_out)
     for reader in readers:
         print_notes(reader)
     model.save(arguments.model)
-    print(model.summary())
+    print(
+        model.summary(), *(held_out.lines(model) if held_out else cross_validated(model)), sep="\n"
+    )
     print(f"Saved the model to {arguments.model}", file=sys.stderr)
 
 
@@ -57,7 +72,10 @@ def _check_replaceable(path: str) -> None:
 
 
 def _learn(
-    readers: Sequence[RecordReader], arguments: argparse.Namespace, spool: IO[bytes]
+    readers: Sequence[RecordReader],
+    arguments: argparse.Namespace,
+    spool: IO[bytes],
+    held_out: HeldOut | None,
 ) -> "streamgp.Identifier":
     from streamgp.signals.columns import Columns  # Numba is slow to import
 
@@ -65,6 +83,8 @@ def _learn(
     columns = Columns(first.input_names, first.output_names, bool(first.input_names), True)
     options = stated_model_options(arguments)
     records = _records(readers, spool, keep_order=options.get("forgetting", 1) < 1)
+    if held_out:
+        records = [held_out.rest_of(record) for record in records]
     options["sample_time"] = _sample_time(readers, arguments.sample_time)
     model = streamgp.Identifier(
         input_names=columns.inputs, output_names=columns.outputs, units=units, **options

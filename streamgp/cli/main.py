@@ -15,6 +15,8 @@ COMMANDS = {
     "demo": "learn a simulated circuit in one pass, beside a linear model",
     "fit": "learn a model from a file",
     "simulate": "run a saved model along a file and score it",
+    "compare": "score several saved models on several files",
+    "response": "give a model's gains, time constants, dead times and Bode plots",
     "select": "show which signals and lags an output depends on",
     "watch": "predict and score rows from standard input as they arrive",
     "report": "write one HTML page on how good a model is and what it learned",

@@ -27,15 +27,21 @@ _MODEL_SWITCHES = {
 
 
 def add_record_arguments(
-    parser: argparse.ArgumentParser, *, files: str | None = "+", needs_outputs: bool = True
+    parser: argparse.ArgumentParser,
+    *,
+    files: str | None = "+",
+    needs_outputs: bool = True,
+    flag: str | None = None,
 ) -> None:
     """Add FILE, -u, -y, --rows and the options that say how to read a file.
 
     `files` is argparse's nargs: "+" for several records, None for one, "?" for one that
-    defaults to standard input and is not read ahead.
+    defaults to standard input and is not read ahead. With a `flag`, the files follow that.
     """
+    named: dict[str, Any] = {"dest": "files", "required": True} if flag else {}
     parser.add_argument(
-        "files",
+        flag or "files",
+        **named,
         nargs=files,
         default="-",
         metavar="FILE",
@@ -101,6 +107,10 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     """Add what it takes to run a saved MODEL along one FILE."""
     parser.add_argument("model", metavar="MODEL", help="a file written by streamgp fit")
     add_record_arguments(parser, files=None, needs_outputs=False)
+    add_init_argument(parser)
+
+
+def add_init_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--init",
         type=int,
@@ -133,6 +143,13 @@ def _row_range(text: str) -> slice:
     if stop is not None and stop <= start:
         raise argparse.ArgumentTypeError(f"{text!r} holds no rows")
     return slice(start, stop)
+
+
+def fraction(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (share := float(text)) < 1:
+            return share
+    raise argparse.ArgumentTypeError(f"{text!r} is not a fraction between 0 and 1, such as 0.25")
 
 
 def _seconds(text: str) -> float:

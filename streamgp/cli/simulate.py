@@ -15,11 +15,9 @@ from streamgp.benchmarks.indices import ErrorIndices, error_indices
 from streamgp.cli.options import add_run_arguments
 from streamgp.cli.output import check_writable
 from streamgp.cli.reading import read_for_model
+from streamgp.cli.scoring import UNSTABLE_HORIZON, check_init, error_kind, free_run, score_lines
 from streamgp.compiled import Floats
 from streamgp.writing import writing
-
-_UNSTABLE_HORIZON = 5
-_RUNAWAY = 1e3  # times the outputs' range
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,14 +44,13 @@ def run(arguments: argparse.Namespace) -> None:
         check_writable(arguments.csv, [arguments.model, arguments.files])
     model = streamgp.load(arguments.model)
     u, y = read_for_model(arguments, model, measured=not arguments.inputs_only)
-    if not 0 <= init < len(y):
-        raise ValueError(f"--init must be from 0 to {len(y) - 1}, as there are {len(y)} rows")
+    check_init(init, y)
     if not arguments.csv and np.isnan(y[init:]).all():
         raise ValueError(f"there are no measured outputs to score after the first {init} rows")
 
     with_std = bool(arguments.csv)
-    if horizon is None and not arguments.inputs_only and _runs_away(model, u, y, init):
-        horizon = _UNSTABLE_HORIZON
+    if horizon is None and not arguments.inputs_only and free_run(model, u, y, init) is None:
+        horizon = UNSTABLE_HORIZON
         print(
             "The model is unstable, as is a plant that needs its controller, so a free run cannot "
             f"judge it. Scoring {horizon} steps ahead instead; --horizon sets another number.",
@@ -68,25 +65,12 @@ def run(arguments: argparse.Namespace) -> None:
         word = "simulated" if horizon is None else "predicted"
         _write_csv(arguments.csv, model.output_names, {"measured": y, word: mean, "std": result[1]})
 
-    kind = {None: "free-run", 1: "one-step-ahead"}.get(horizon, f"{horizon}-step-ahead")
+    kind = error_kind(horizon)
     indices = error_indices(y[init:], mean[init:])
     if arguments.json:
         print(json.dumps({"error": kind, "init": init} | _by_name(indices, model.output_names)))
     else:
-        for name, count, _, _, rmse, fit in zip(model.output_names, *indices, strict=True):
-            percent = "" if math.isnan(fit) else f", fit {fit:.2f}%"
-            score = f"{kind} RMSE {rmse:.4g}{percent} on {count:,} samples after the first {init}"
-            print(f"{name}: {score if count else 'no measured samples to score'}")
-
-
-def _runs_away(model: "streamgp.Identifier", u: Floats | None, y: Floats, init: int) -> bool:
-    try:
-        run = model.simulate(u, y[:init], steps=len(y)).reshape(y.shape)
-    except streamgp.DivergenceError:
-        return True
-    centre, gains = (each[: y.shape[1]] for each in model.predictor().scaling)
-    reach = np.fmax(np.fmax.reduce(np.abs(y - centre)), 1.0 / gains)
-    return bool((np.abs(run - centre) > _RUNAWAY * reach).any())
+        print(*score_lines(model.output_names, indices, kind, f"after the first {init}"), sep="\n")
 
 
 def _by_name(indices: ErrorIndices, names: Sequence[str]) -> dict[str, dict[str, float | None]]:

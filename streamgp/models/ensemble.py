@@ -29,6 +29,8 @@ from streamgp.models.interface import (
 from streamgp.models.steady import input_by_steady_states
 from streamgp.models.weights import SPENT, Mixture, Weights, fade, mix
 
+_ON_CIRCLE = 1e-6
+
 
 class EnsembleState(NamedTuple):
     members: dict[int, State]  # of those that run, by their number
@@ -198,9 +200,15 @@ class Ensemble(Model):
             np.zeros(self.weights.used.shape),
         )
         through[tuple(self.weights.pairs.T[::-1])] = self._steady_mixture(points, point).slopes[0]
-        for i, member in self._simulating.items():
-            a, b, c, d, e = member.linearise(points.get(i) or point, steady)
-            select = identity[list(member.outputs)]
+        found = {
+            i: m.linearise(points.get(i) or point, steady) for i, m in self._simulating.items()
+        }
+        # A few members that swing round a point where the rest settle would make it look unstable.
+        swings = [i for i in found if apart and _is_unstable(found[i])]
+        if swings and (lost := through[swings].sum(axis=0)).max() < 0.5:
+            found, through = {i: found[i] for i in found if i not in swings}, through / (1 - lost)
+        for i, (a, b, c, d, e) in found.items():
+            select = identity[list(self._simulating[i].outputs)]
             mix = (select * through[i]).T
             systems.append((a, b, mix @ c, mix @ d, e @ select))
         a_s, b_s, c_s, d_s, e_s = zip(*systems, strict=True)
@@ -355,6 +363,10 @@ class Ensemble(Model):
         return known.variance(
             np.vstack([state.past[: excitation.MEMORY][::-1], held]), self.scaling
         )
+
+
+def _is_unstable(system: LinearSystem) -> bool:
+    return bool(np.abs(np.linalg.eigvals(system.A)).max(initial=0.0) > 1 + _ON_CIRCLE)
 
 
 class _EnsembleRunner(Runner):

@@ -6,17 +6,31 @@ from typing import Any
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.signals.units import with_unit
+from streamgp.signals.units import seconds_in, with_unit
 
 MEASURED, MODEL, LINEAR, WARNING = "#3d4450", "#1f6fd0", "#e08a1e", "#c9372c"
 SERIES = (MODEL, LINEAR, "#2c9465", "#9553b8", WARNING, "#6d7785")
 _COLUMNS = 600
 _LONGEST_LABEL = 24
+_CLOCKS = (("days", 4e5), ("h", 2e4), ("min", 2e3), ("s", 1.0), ("ms", 1e-3))  # from these seconds
 
 
 def labelled(name: str, units: Mapping[str, str]) -> str:
     """A signal's name for an axis, with its unit if that is known."""
     return with_unit(shortened(name), shortened(units.get(name, "")))
+
+
+def clock(sample_time: float | None, count: int) -> tuple[float, str]:
+    """A sample's length in the unit that suits so many of them, and that unit."""
+    if not sample_time:
+        return 1.0, "samples"
+    suited = (unit for unit, least in _CLOCKS if sample_time * count >= least)
+    unit = next(suited, "μs")
+    return sample_time / (seconds_in(unit) or 1.0), unit
+
+
+def frequency_label(sample_time: float | None) -> str:
+    return f"frequency ({'Hz' if sample_time else 'cycles a sample'})"
 
 
 def shortened(name: str) -> str:

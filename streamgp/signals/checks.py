@@ -16,10 +16,10 @@ def checked_number(value: Any, name: str, low: float, high: float) -> float:
     return float(value)
 
 
-def output_position(output: Any, names: Sequence[str]) -> int:
-    """The column of an output that is given by its name or its position."""
+def output_position(output: Any, names: Sequence[str], role: str = "output") -> int:
+    """The column of an output, or of a signal in another role, by its name or position."""
     if isinstance(output, str) and output in names:
         return names.index(output)
     if isinstance(output, Integral) and 0 <= int(output) < len(names):
         return int(output)
-    raise ValueError(f"output must be one of {list(names)} or its position, not {output!r}")
+    raise ValueError(f"{role} must be one of {list(names)} or its position, not {output!r}")

@@ -108,6 +108,13 @@ def state_space_candidates(
     return [found for each in finalists if (found := family.candidate(each, data.folds))]
 
 
+def linear_candidates(data: EstimationData, output: int, taps: Ints) -> list[Candidate]:
+    """Every linear recipe that the data allow, for a baseline."""
+    family = _Family(data, output, taps, np.array([-np.inf, np.inf]), Options())
+    recipes = (each for each in _PROBES + _OTHERS + _INTEGRATING if not each.nonlinear)
+    return [found for each in recipes if (found := family.candidate(each, data.folds))]
+
+
 @dataclass(eq=False)
 class _Family:
     """Fits recipes for one output, and remembers the fits."""
