@@ -144,7 +144,14 @@ def test_c_needs_no_allocation_and_keeps_no_state(tmp_path):
     symbols = [line.split()[-2:] for line in listed.splitlines()]
     needed = {name.strip("_") for kind, name in symbols if kind == "U"}
     assert "exp" in needed
-    assert needed <= {"exp", "memmove", "memcpy", "memset", "stack_chk_fail", "GLOBAL_OFFSET_TABLE"}
+    assert needed - {"sqrt"} <= {
+        "exp",
+        "memmove",
+        "memcpy",
+        "memset",
+        "stack_chk_fail",
+        "GLOBAL_OFFSET_TABLE",
+    }
     assert not [name for kind, name in symbols if kind in "bBC"]
 
 

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", choices=["c", "casadi"], help="(default: by the ending of the file's name)"
     )
+    parser.add_argument("--float32", action="store_true", help="write C in single precision")
     parser.add_argument(
         "--name",
         help=f"what the functions are called (default: the file's name, or {DEFAULT_NAME})",
@@ -38,16 +39,18 @@ def run(arguments: argparse.Namespace) -> None:
             raise ValueError(f"{path} ends in neither .c nor .casadi: rename it or give --format")
     elif kind == "casadi":
         raise ValueError("a CasADi function needs a file: give -o NAME.casadi")
+    if arguments.float32 and kind == "casadi":
+        raise ValueError("--float32 is for C: CasADi works in double precision")
     if name is None:
         name = Path(path).stem if path and is_name(Path(path).stem) else DEFAULT_NAME
     model = streamgp.load(arguments.model)
     if not path:
-        print(to_c(model, name), end="")
+        print(to_c(model, name, float32=arguments.float32), end="")
     elif kind == "casadi":
         write_text(path, _serialised(to_casadi(model, name)))
         print(f"Wrote the function {name}(x, u) to {path}", file=sys.stderr)
     else:
-        write_text(path, to_c(model, name))
+        write_text(path, to_c(model, name, float32=arguments.float32))
         print(f"Wrote {name}_reset and {name}_step to {path}", file=sys.stderr)
 
 

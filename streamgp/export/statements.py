@@ -4,9 +4,11 @@ Every loop runs over a grid, and `places` gives the flat entry of an expression 
 each of its points. So a `take` costs nothing: it only changes the places.
 """
 
+import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,24 +19,46 @@ _DEEPEST = 8  # operations nested in one statement
 _INDICES = "ijkl"
 _FORMS = {
     **{sign: f"({{}} {sign} {{}})" for sign in "+-*/"},
-    "<": "({} < {} ? 1.0 : 0.0)",
-    "where": "({} != 0.0 ? {} : {})",
-    "exp": "exp({})",
-    "sqrt": "sqrt({})",
+    "<": "({} < {} ? 1.0{f} : 0.0{f})",
+    "where": "({} != 0.0{f} ? {} : {})",
+    "gaussians": "{}",
+    "exp": "exp{f}({})",
+    "sqrt": "sqrt{f}({})",
 }
+_SINGLE = np.finfo(np.float32)
+
+
+class Precision(NamedTuple):
+    """A floating-point type of C."""
+
+    kind: str
+    suffix: str  # of its literals and functions
+
+    def literal(self, value: float) -> str:
+        """The shortest digits that read back as the same number."""
+        if isinstance(value, int) or not math.isfinite(value):
+            infinity = f"HUGE_VAL{self.suffix.upper()}"
+            return repr(value).replace("inf", infinity).replace("nan", "NAN")
+        if not self.suffix:
+            return repr(value)
+        size = min(abs(value), float(_SINGLE.max)) * (abs(value) >= float(_SINGLE.tiny))
+        return str(np.float32(math.copysign(size, value))) + self.suffix
+
+
+DOUBLE, SINGLE = Precision("double", ""), Precision("float", "f")
 
 
 class Tables:
     """The constant arrays of a file. Equal ones are written once."""
 
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: str, precision: Precision = DOUBLE) -> None:
+        self.prefix, self.precision = prefix, precision
         self._names: dict[tuple[str, tuple[str, ...]], str] = {}
 
     def name(self, values: np.ndarray) -> str:
-        kind = "double" if values.dtype.kind == "f" else "long"
-        key = kind, tuple(map(_literal, values.ravel().tolist()))
-        return self._names.setdefault(key, f"{self._prefix}_table{len(self._names)}")
+        kind = self.precision.kind if values.dtype.kind == "f" else "long"
+        key = kind, tuple(map(self.precision.literal, values.ravel().tolist()))
+        return self._names.setdefault(key, f"{self.prefix}_table{len(self._names)}")
 
     def __str__(self) -> str:
         texts = []
@@ -54,7 +78,7 @@ class Body:
     def __init__(self, results: dict[str, Expression], tables: Tables) -> None:
         self.reach: Counter[str] = Counter()  # how many entries of each variable are read
         self.delays: list[int] = []  # the length of each delay line
-        self._tables = tables
+        self._tables, (self._real, self._f) = tables, tables.precision
         self._lines: list[str] = []
         self._homes: dict[Expression, str] = {}
         self._sizes: dict[str, int] = {}  # of the local arrays
@@ -71,7 +95,7 @@ class Body:
             self._assign(target, result)
 
     def __str__(self) -> str:
-        arrays = [f"double {name}[{size}];" for name, size in self._sizes.items()]
+        arrays = [f"{self._real} {name}[{size}];" for name, size in self._sizes.items()]
         return textwrap.indent("\n".join(arrays + self._lines), "    ")
 
     def _compute(self, value: Expression) -> None:
@@ -82,6 +106,8 @@ class Body:
             self._multiply(home, *value.arguments)
         elif value.operation == "delayed":
             self._delay(home, *value.arguments)
+        elif value.operation == "paired":
+            self._sum_in_pairs(home, value.arguments[0], *value.detail[:2])
         elif value.operation == "concat":
             start = 0
             for part in value.arguments:
@@ -120,12 +146,13 @@ class Body:
             self._loop(k.shape, f"{target}[{place}] += {term(i, j, first + k)};")
 
         if inner < 2 * _LANES or inner <= rows * columns:  # the results vectorise side by side
-            self._loop((rows * columns,), f"{target}[{'i' if rows * columns > 1 else 0}] = 0.0;")
+            entry = "i" if rows * columns > 1 else 0
+            self._loop((rows * columns,), f"{target}[{entry}] = 0.0{self._f};")
             return add_terms(0)
         i, j, k, lane = np.indices((rows, columns, inner // _LANES, _LANES))
         total = " + ".join(f"sums[{each}]" for each in range(_LANES))
         lines = [
-            f"double sums[{_LANES}] = {{0.0}};",
+            f"{self._real} sums[{_LANES}] = {{0.0{self._f}}};",
             _looped(k.shape, f"sums[l] += {term(i, j, k * _LANES + lane)};", 2),
             f"{target}[{self._address((i * columns + j)[:, :, 0, 0])}] = {total};",
         ]
@@ -142,6 +169,17 @@ class Body:
         ahead, behind = (f"state->due[{self._address(part)}]" for part in (line[:-1], line[1:]))
         self._loop(later.shape, f"{ahead} = {behind} + {self._entry(terms, later)};")
 
+    def _sum_in_pairs(
+        self, target: str, z: Expression, heights: np.ndarray, centres: np.ndarray
+    ) -> None:
+        """A call of the function in pairs.c."""
+        at, weights = (self._tables.name(_pairs(each.T)) for each in (centres, heights))
+        (depth, count), function = heights.shape, f"{self._tables.prefix}_gaussians"
+        self._lines.append(f"{{\n    float z[{z.size}], lows[{depth}];")
+        self._assign("z", z)
+        call = f"{function}(z, {z.size}, {at}, {count}, {weights}, {depth}, {target}, lows);"
+        self._lines.append(textwrap.indent(f"{self._lines.pop()}\n{call}", "    ") + "\n}")
+
     def _entry(self, value: Expression, places: np.ndarray) -> str:
         if home := self._homes.get(value):
             self.reach[home] = max(self.reach[home], int(places.max()) + 1)
@@ -150,7 +188,8 @@ class Body:
             return self._look_up(value.detail.ravel()[places])
         if value.operation == "take":
             return self._entry(value.arguments[0], value.detail.ravel()[places])
-        return _FORMS[value.operation].format(*(self._entry(a, places) for a in value.arguments))
+        entries = (self._entry(argument, places) for argument in value.arguments)
+        return _FORMS[value.operation].format(*entries, f=self._f)
 
     def _address(self, places: np.ndarray) -> str:
         """A sum of strides if there is one, or else a table."""
@@ -170,12 +209,27 @@ class Body:
             if (table == table.take([0], axis)).all():
                 table = table.take([0], axis)
         if table.size == 1:
-            return _literal(table.item())
+            return self._tables.precision.literal(table.item())
         places = np.broadcast_to(np.arange(table.size).reshape(table.shape), values.shape)
         return f"{self._tables.name(table)}[{self._address(places)}]"
 
     def _loop(self, shape: tuple[int, ...], statement: str) -> None:
         self._lines.append(_looped(shape, statement))
+
+
+def use_pairs(results: Iterable[Expression], largest: float) -> bool:
+    """Have sums of Gaussians whose terms add up to more be done on pairs of floats. Any found?"""
+    found = False
+    for each in in_order(results):
+        if each.operation == "gaussians" and np.abs(each.detail[0]).sum() > largest:
+            each.operation, each.arguments, found = "paired", each.detail[2:], True
+    return found
+
+
+def _pairs(values: np.ndarray) -> np.ndarray:
+    """(..., 2): the nearest float, and what it lacks."""
+    high = values.astype(np.float32).astype(float)
+    return np.stack([high, values - high], axis=-1)
 
 
 def _inlined(order: Sequence[Expression], uses: Counter[Expression]) -> set[Expression]:
@@ -201,8 +255,3 @@ def _looped(shape: tuple[int, ...], statement: str, first_axis: int = 0) -> str:
             head = f"for (int {index} = 0; {index} < {size}; {index}++)\n"
             statement = head + textwrap.indent(statement, "    ")
     return statement
-
-
-def _literal(value: float) -> str:
-    """`repr` gives the shortest digits that read back as the same double."""
-    return repr(value).replace("inf", "HUGE_VAL").replace("nan", "NAN")

@@ -46,6 +46,7 @@ def translate(
         "/": operator.truediv,
         "<": operator.lt,
         "where": casadi.if_else,
+        "gaussians": lambda sums: sums,
         "exp": casadi.exp,
         "sqrt": casadi.sqrt,
     }

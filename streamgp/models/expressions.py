@@ -9,6 +9,7 @@ in freely. A comparison gives 1 or 0. A back end walks `in_order` and meets thes
     concat                     the arguments, flattened, one after the other
     matmul                     of two matrices
     + - * / < exp sqrt where   elementwise, on arguments of the result's shape
+    gaussians                  its argument; see `gaussian_sums`
     delayed                    see `delayed_sum`
 """
 
@@ -147,6 +148,16 @@ def minimum(values: Any, limit: Any) -> Expression:
 def maximum(values: Any, limit: Any) -> Expression:
     """NaN in `values` stays NaN."""
     return where(constant(values) < limit, limit, values)
+
+
+def gaussian_sums(heights: np.ndarray, centres: np.ndarray, z: Expression) -> Expression:
+    """Σ_m heights[h, m] exp(-|z - centres[:, m]|²) for each h.
+
+    The terms may nearly cancel, so `detail` keeps all three for a back end with few digits.
+    """
+    apart = z[:, None] - centres
+    sums = heights @ exp(-np.ones(len(apart)) @ (apart * apart))
+    return Expression("gaussians", sums.shape, [sums], (heights, centres, z))
 
 
 def delayed_sum(

@@ -7,7 +7,14 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel
 from streamgp.kernels.gaussian import gaussian_matrix
-from streamgp.models.expressions import Expression, constant, delayed_sum, exp, maximum, minimum
+from streamgp.models.expressions import (
+    Expression,
+    constant,
+    delayed_sum,
+    gaussian_sums,
+    maximum,
+    minimum,
+)
 from streamgp.signals.taps import tap_values
 
 
@@ -65,8 +72,8 @@ class MeanFunction:
         return total
 
     def _trace_curves(self, past: Sequence[Expression], delays: slice) -> Expression:
-        apart = self._trace_filter(self.projection, past)[:, None] - self.centres
-        return self.heights[delays] @ exp(-np.ones(len(apart)) @ (apart * apart))
+        z = self._trace_filter(self.projection, past)
+        return gaussian_sums(self.heights[delays], self.centres, z)
 
     def _trace_filter(self, weights: Floats, past: Sequence[Expression]) -> Expression:
         """weights · x(t), over whole runs of lags, which lie side by side in memory."""
