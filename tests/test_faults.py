@@ -71,7 +71,7 @@ def test_the_whole_model_returns_with_an_input_that_was_lost(model):
     u, y = PLANT.record(2200, np.random.default_rng(1))
     u[100:1190] = -9999.0
     model.learn(u, y)
-    assert noticed(model, "u0: 1,090 samples") and noticed(model, "returned")
+    assert noticed(model, "no output answered: 9100-") and noticed(model, "returned")
 
 
 def test_a_change_in_one_region_leaves_what_was_learned_of_another():

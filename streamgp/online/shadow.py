@@ -65,6 +65,12 @@ class Regime:
     def is_back(self, running: LagGP, screened: Screened) -> bool:
         """Whether it explains a block as it used to, and clearly better than the running model."""
         structure, first = self.learner.structure, screened.first
+        driven = [
+            (each.reads[:, 0] >= len(running.posteriors)).any()
+            for each in (structure, running.posteriors[self.output].structure)
+        ]
+        if driven == [False, True]:  # it would explain a failed sensor
+            return False
         rows = structure.learnable(screened.record)[first:]
         if rows.sum() < min(_FEWEST_ROWS, len(rows) / 4 + 16):
             return False

@@ -115,12 +115,14 @@ class Supervisor(Running):
         block, now = Block(screened.record, screened.first, time), time + len(screened.errors)
         if new_record:
             self.members.begin(block.values)
-        shifted = self.relevance.update(screened.retained, screened.errors, new_record)
         if not self.tunes:
+            self.relevance.update(screened.retained, screened.errors, new_record)
             self.core.absorb(*block, self.options.forgetting)
             self.members.learn(*block, self.options.forgetting)
             return
         learning = self._watch(screened, block)
+        errors = np.where(learning, screened.errors, np.nan)  # the rest is the change test's
+        shifted = self.relevance.update(screened.retained, errors, new_record)
         if self.trial is not None and learning.all():
             self._score_trial(self.trial, screened)
         self._absorb(block, learning)
@@ -328,12 +330,13 @@ class Supervisor(Running):
         # While a change may be under way, or a sensor is out, a refit would learn the wrong thing.
         sound = np.array([not m.suspects and m.reading != Reading.FAILED for m in self.monitors])
         lost = sound & [m.lost >= EVIDENCE * m.tolerance for m in self.monitors]
-        if self._is_live and lost.any():
+        if self._is_live and lost.any() and self.schedule.due - now > _RECENT // 2:
             return self._request("lost", lost, now)
         wanted = sound & self.schedule.wanted(self.outputs, now)
         if wanted.any() and not any(m.suspects for m in self.monitors):
             return self._request("schedule", wanted, now)
-        if self._is_live and now - self.schedule.origin > _LATELY and (shifted & sound).any():
+        calm = now - max([self.schedule.origin, *(each.sample for each in self.ledger.events)])
+        if self._is_live and calm > _LATELY and (shifted & sound).any():
             return self._request("lags", shifted & sound, now)
         return None
 
@@ -425,7 +428,7 @@ class Supervisor(Running):
         else:
             judged = result._replace(request=request._replace(outputs=outputs))
             verdict = acceptance.compare(judged, self.ensemble(), has_all)
-        for output in new if gone else ():
+        for output in new if gone or (request.cause, verdict.core) == ("lags", "better") else ():
             self.remember(output)
         for block, taught in backlog:
             for output in np.flatnonzero(taught & outputs).tolist():
