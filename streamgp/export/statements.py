@@ -7,12 +7,12 @@ each of its points. So a `take` costs nothing: it only changes the places.
 import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.models.expressions import Expression, in_order
+from streamgp.models.expressions import Expression, concat, in_order, variable
 
 _LANES = 4  # partial sums, since a compiler may not reorder one long sum to vectorise it
 _DEEPEST = 8  # operations nested in one statement
@@ -75,7 +75,8 @@ class Body:
     A variable's name is the C array that holds it. A delayed sum keeps its terms in `state->due`.
     """
 
-    def __init__(self, results: dict[str, Expression], tables: Tables) -> None:
+    def __init__(self, results: dict[str, Expression], tables: Tables, stem: str = "v") -> None:
+        self._stem = stem  # of the local arrays' names
         self.reach: Counter[str] = Counter()  # how many entries of each variable are read
         self.delays: list[int] = []  # the length of each delay line
         self._tables, (self._real, self._f) = tables, tables.precision
@@ -100,12 +101,15 @@ class Body:
 
     def _compute(self, value: Expression) -> None:
         spare = self._spare[value.size]
-        home = spare.pop() if spare else f"v{len(self._sizes)}"
+        home = spare.pop() if spare else f"{self._stem}{len(self._sizes)}"
         self._sizes[home] = value.size
         if value.operation == "matmul":
             self._multiply(home, *value.arguments)
         elif value.operation == "delayed":
             self._delay(home, *value.arguments)
+        elif value.operation == "repeated":
+            self._assign(home, *value.arguments)
+            self._repeat(variable(home, value.size), *value.detail)
         elif value.operation == "paired":
             self._sum_in_pairs(home, value.arguments[0], *value.detail[:2])
         elif value.operation == "concat":
@@ -168,6 +172,13 @@ class Body:
         self._lines.append(f"{target}[0] = state->due[{line[0]}] + {now};")
         ahead, behind = (f"state->due[{self._address(part)}]" for part in (line[:-1], line[1:]))
         self._loop(later.shape, f"{ahead} = {behind} + {self._entry(terms, later)};")
+
+    def _repeat(
+        self, carried: Expression, step: Callable[[Expression], Expression], times: int
+    ) -> None:
+        # A concatenation has an array of its own, so the old values are read before they go.
+        body = Body({carried.detail: concat([step(carried), []])}, self._tables, self._stem + "r")
+        self._lines.append(f"for (int turn = 0; turn < {times}; turn++) {{\n{body}\n}}")
 
     def _sum_in_pairs(
         self, target: str, z: Expression, heights: np.ndarray, centres: np.ndarray

@@ -11,6 +11,7 @@ in freely. A comparison gives 1 or 0. A back end walks `in_order` and meets thes
     + - * / < exp sqrt where   elementwise, on arguments of the result's shape
     gaussians                  its argument; see `gaussian_sums`
     delayed                    see `delayed_sum`
+    repeated                   see `repeated`; only a model's start may use it
 """
 
 import math
@@ -178,6 +179,11 @@ def delayed_sum(
     if depth == 1:
         return terms(past, slice(None))[0]
     return Expression("delayed", (), [terms(past, slice(None))], written_out)
+
+
+def repeated(step: Callable[[Expression], Expression], first: Expression, times: int) -> Expression:
+    """step(step(... first)) for a vector, as a loop. The step may read nothing but its argument."""
+    return Expression("repeated", first.shape, [first], (step, times))
 
 
 def in_order(results: Iterable[Expression]) -> list[Expression]:

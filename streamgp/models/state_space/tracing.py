@@ -4,7 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamgp.models.expressions import Expression, concat, constant, exp, maximum, minimum, where
+from streamgp.models.expressions import (
+    Expression,
+    concat,
+    constant,
+    exp,
+    maximum,
+    minimum,
+    repeated,
+    where,
+)
 from streamgp.models.state_space.kalman import LOST, REST_STEPS, SETTLING, Filter
 from streamgp.models.state_space.network import Network
 from streamgp.models.state_space.start import Start
@@ -71,14 +80,18 @@ def _rest(
     network: Network, opening: Start, x: Expression, inputs: Expression
 ) -> tuple[Expression, Expression]:
     """`kalman.rest`. A linear network is at rest after one step."""
-    step, size, length, output = 0.0 * x, constant(1e300), constant(1.0), constant(0.0)
-    for _ in range(REST_STEPS if len(network.units) else 2):
+    n = len(x)
+
+    def improved(carried: Expression) -> Expression:
+        x, step, inputs = carried[:n], carried[n : 2 * n], carried[2 * n : -3]
+        size, length, output = carried[-3], carried[-2], carried[-1]
         tried = x + length * step
         result = network.trace(tried, inputs)
         following = opening.newton @ (result[:-1] - tried)
         total = following @ following
-        shorter = total < size
-        x, step = where(shorter, tried, x), where(shorter, following, step)
-        size, output = where(shorter, total, size), where(shorter, result[-1], output)
-        length = where(shorter, minimum(1.5 * length, 1.0), 0.5 * length)
-    return x, output
+        better = concat([tried, following, inputs, total, minimum(1.5 * length, 1.0), result[-1]])
+        return where(total < size, better, concat([carried[:-2], 0.5 * length, output]))
+
+    first = concat([x, np.zeros(n), inputs, [1e300, 1.0, 0.0]])
+    last = repeated(improved, first, REST_STEPS if len(network.units) else 2)
+    return last[:n], last[-1]
