@@ -1,8 +1,8 @@
-"""A soft sensor for the butane that leaves a debutanizer, when each analysis comes 4 samples late.
+"""A soft sensor for the butane that leaves a debutanizer, from rare and late analyses.
 
 The record is from Fortuna, Graziani, Rizzo and Xibilia, Soft Sensors for Monitoring and Control
-of Industrial Processes (Springer, 2007). The delay is this example's assumption. Set
-STREAMGP_DATA to the folder that holds debutanizer_data.txt.
+of Industrial Processes (Springer, 2007). It has a value at every sample; the laboratory's pace is
+this example's assumption. Set STREAMGP_DATA to the folder that holds debutanizer_data.txt.
 """
 
 import os
@@ -10,25 +10,24 @@ from pathlib import Path
 
 import numpy as np
 
-from streamgp.river import NARXRegressor
+import streamgp
 
-DELAY = 4
+EVERY, LATE = 10, 8  # samples
 path = Path(os.environ.get("STREAMGP_DATA", "data")) / "debutanizer_data.txt"
 record = np.loadtxt(path, skiprows=5)
-sensors = [{f"u{k}": value for k, value in enumerate(row, 1)} for row in record[:, :7].tolist()]
-butane = record[:, 7]
+sensors, butane = record[:, :7], record[:, 7]
 
-# The model stays DELAY samples behind, and runs free from there to the present.
-model, estimates = NARXRegressor(), np.full((len(record), 2), np.nan)
-for now in range(DELAY, len(record)):
-    model.learn_one(sensors[now - DELAY], butane[now - DELAY])
-    means, stds = model.forecast(DELAY, sensors[now - DELAY + 1 : now + 1], return_std=True)
-    estimates[now] = means[-1], stds[-1]
+model, latest, rows = streamgp.Identifier(), np.nan, []
+for now, u in enumerate(sensors):
+    if now >= len(record) // 2:
+        rows.append((butane[now], *model.predict_one(u, return_std=True), latest))
+    model.learn_one(u, None)
+    if now >= LATE and (now - LATE) % EVERY == 0:  # an analysis comes back
+        latest = butane[now - LATE]
+        model.learn_late(latest, age=LATE)
 
-scored = np.arange(len(record) // 5, len(record))
-errors = estimates[scored, 0] - butane[scored]
-held = butane[scored - DELAY] - butane[scored]
-print(f"{DELAY}-step-ahead RMSE after the first fifth of the record")
-print(f"  soft sensor:       {np.sqrt(np.mean(errors**2)):.4f}")
-print(f"  the last analysis: {np.sqrt(np.mean(held**2)):.4f}")
-print(f"The 95% band holds {np.mean(np.abs(errors) < 1.96 * estimates[scored, 1]):.0%} of them.")
+truth, mean, std, held = np.transpose(rows)
+print(f"RMSE on the second half, with one analysis in {EVERY}, each {LATE} samples late")
+print(f"  soft sensor:       {np.sqrt(np.mean((mean - truth) ** 2)):.4f}")
+print(f"  the last analysis: {np.sqrt(np.mean((held - truth) ** 2)):.4f}")
+print(f"The 95% band holds {np.mean(np.abs(mean - truth) < 1.96 * std):.0%} of the samples.")

@@ -22,7 +22,7 @@ def sensed(n, seed, pole=0.0, reach=2.0, **changes):
 
 @pytest.fixture(scope="module")
 def model():
-    return Identifier().fit(*sensed(1500, 0))
+    return Identifier().fit(*sensed(1000, 0))
 
 
 def onsets(alarm):
@@ -60,7 +60,7 @@ def test_a_fault_is_found_soon_and_the_alarm_ends_after_the_repair(model, fault,
 
 @pytest.mark.parametrize("pole", [0.0, 0.95])
 def test_false_alarms_are_no_more_frequent_than_stated(model, pole):
-    model = Identifier(budget=100).fit(*sensed(3000, 0, pole)) if pole else model
+    model = Identifier(budget=100).fit(*sensed(2000, 0, pole)) if pole else model
     u, y = sensed(40_000, 1, pole)
     loose, strict = (model.monitor(rate).update_many(u, y) for rate in (1e-3, 1e-5))
     assert len(onsets(loose.alarm)) <= 40 and not strict.alarm.any()
@@ -88,6 +88,17 @@ def test_new_inputs_are_told_from_a_new_plant():
     assert 1200 < onsets(status.alarm)[0] < 1220
 
 
+@pytest.mark.parametrize(("size", "length"), [(3.0, 150), (300.0, 1)])
+def test_a_slow_plant_is_not_judged_until_the_run_has_recovered(size, length):
+    random = np.random.default_rng(0)
+    u = np.repeat(random.uniform(-1, 1, 100), 40)
+    u[2500 : 2500 + length] = size
+    y = lfilter([0, 0.02], [1, -0.98], np.clip(u, -1, 1)) + 0.01 * random.normal(size=4000)
+    y[3500:] += 0.1
+    monitor = Identifier(budget=100).fit(u[:2000], y[:2000]).monitor()
+    assert 1500 < onsets(monitor.update_many(u[2000:], y[2000:]).alarm)[0] < 1530
+
+
 def test_a_hole_in_the_training_inputs_is_outside_too():
     random = np.random.default_rng(0)
     u = random.choice([-3.0, 3.0], 1200) + random.uniform(-1, 1, 1200)
@@ -104,6 +115,7 @@ def test_an_integrator_may_wander_but_not_jump():
     u = np.diff(random.normal(size=6001))
     y = np.cumsum(np.append(0, u[:-1]) + NOISE * random.standard_normal(6000))
     monitor = Identifier(integrator=True, budget=100).fit(u[:1000], y[:1000]).monitor()
+    u[3000] += 100  # an input that the plant did not get
     y[5500:] += 0.5
     assert 4500 < onsets(monitor.update_many(u[1000:], y[1000:]).alarm)[0] < 4520
 

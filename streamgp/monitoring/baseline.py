@@ -9,6 +9,7 @@ from streamgp.models.disturbance import Disturbance, whiten
 from streamgp.models.ensemble import Ensemble
 from streamgp.monitoring import cusum
 from streamgp.monitoring.twin import Trace, Twin
+from streamgp.online.free_run import inputs_alone
 from streamgp.selection.data import EstimationData
 
 _FEWEST = 20  # residuals
@@ -18,8 +19,10 @@ _FINEST, _LOST = 1e-3, 10.0  # errors, in the output's standard deviations
 _WANDER = 3.0  # a step must be this many times the slow part of the usual error
 _USUAL_SHARE, _BEYOND = 0.9, 2.0  # of the widening in training: a quantile; times its greatest
 _MARGIN = 0.1  # of an input's range
-_FELT = 0.5  # of the innovations' std
+_FELT = 0.3  # of the innovations' std
 _DROPOUTS = 20  # that are tried
+_EXCURSION, _LONGEST_SETTLING = 256, 2048  # samples
+_FAR = 5.0  # how many times further than in training the inputs go in that excursion
 _PRESENT = 0.5  # the share of samples with an input, from which it is missed when absent
 
 
@@ -31,6 +34,7 @@ class Baseline(NamedTuple):
     faults: Floats  # (3, TESTS), likewise
     usual: float  # the widening up to which the error is taken as usual
     dropout: int  # samples for which the run is off after a sample without inputs
+    settling: int  # the most for which it is off after the inputs have been outside
     widest: float  # that beyond which the inputs have left the learned region
 
     @classmethod
@@ -38,14 +42,14 @@ class Baseline(NamedTuple):
         cls,
         errors: Floats,
         widening: Floats,
-        dropouts: Floats,
+        effects: list[Floats],
         model: Ensemble,
         output: int,
         rate: float,
     ) -> "Baseline":
         """From the errors and the widening (n,) of a free run on the training data.
 
-        `dropouts` is the output's column of `_dropout_effects`.
+        `effects` are the output's columns of `_dropout_effects` and `_excursion_effects`.
         The errors are raised to the size of the held-out ones. Were they as `noise` says, a sum
         would pass h less than once in exp(h) samples. If it rose further in training than that
         allows, its threshold is raised in proportion.
@@ -65,10 +69,11 @@ class Baseline(NamedTuple):
         least_step = max(_WANDER * np.sqrt(1.0 - shape.white), 1.0) * error / spread
         faults = cusum.faults_of(least_step, error / spread)
         usual = float(np.quantile(widening[measured], _USUAL_SHARE))
-        dropout = int(np.flatnonzero(dropouts > _FELT * raised * spread).max(initial=-1)) + 1
-        own = cls(
-            raised * spread, noise, faults, usual, dropout, _BEYOND * widening[measured].max()
-        )
+        felt = (np.flatnonzero(~(each <= _FELT * raised * spread)) for each in effects)
+        dropout, settling = (int(each.max(initial=-1)) + 1 for each in felt)
+        settling *= not model.integrates[output]  # it never does, and its level is found anew
+        widest = _BEYOND * widening[measured].max()
+        own = cls(raised * spread, noise, faults, usual, dropout, settling, widest)
         sums = cusum.advance(
             noise, faults, errors / spread, own.doubts(widening), *cusum.at_start(noise)
         )
@@ -101,9 +106,10 @@ class Region(NamedTuple):
         """(n,) for inputs (n, m)."""
         return np.any(np.isnan(inputs[:, self.needed]), axis=1)
 
-    def excludes(self, inputs: Floats) -> Flags:
-        """Likewise."""
-        return np.any((inputs < self.low) | (inputs > self.high), axis=1)
+    def distance(self, inputs: Floats) -> Floats:
+        """(n,): how far the farthest input is outside, in widths of the region."""
+        apart = np.fmax(self.low - inputs, inputs - self.high) / (self.high - self.low + 1e-100)
+        return np.fmax.reduce(apart, axis=1, initial=0.0)
 
 
 def baselines(
@@ -113,7 +119,7 @@ def baselines(
     trace, found = Trace(*np.full((2, len(data), data.outputs), np.nan)), []
     for rows in data.spans:
         trace.means[rows], trace.widening[rows] = Twin(model).follow(data.record[rows])
-    effects = _dropout_effects(data, model, trace.means)
+    effects = _dropout_effects(data, model, trace.means), _excursion_effects(data, model)
     for output, name in enumerate(names):
         errors, widening = (
             data.record[:, output] - trace.means[:, output],
@@ -127,7 +133,11 @@ def baselines(
                 f"a monitor needs {_FEWEST} learned values of {name!r} beyond the start of a "
                 f"record, and the model has retained {len(measured)}"
             )
-        found.append(Baseline.of(errors, widening, effects[:, output], model, output, rate))
+        found.append(
+            Baseline.of(
+                errors, widening, [each[:, output] for each in effects], model, output, rate
+            )
+        )
     return found
 
 
@@ -143,6 +153,15 @@ def _dropout_effects(data: EstimationData, model: Ensemble, means: Floats) -> Fl
     record[period::period, data.outputs :] = np.nan
     moved = (twin.follow(record).means - means[rows]).reshape(count, period, -1)[1:]
     return np.sqrt(np.square(moved).mean(axis=0))
+
+
+def _excursion_effects(data: EstimationData, model: Ensemble) -> Floats:
+    """(n, q): how far a free run at the mean inputs is off, by the time since they were large."""
+    resting = inputs_alone(np.tile(data.scaling[0], (_EXCURSION + _LONGEST_SETTLING, 1)), model)
+    driven, state = resting.copy(), model.start(resting[:1])
+    driven[:_EXCURSION] += _FAR * (np.fmax.reduce(data.record) - data.scaling[0])
+    with np.errstate(invalid="ignore"):  # a run that diverges never settles
+        return np.abs(model.run(state, driven)[0] - model.run(state, resting)[0])[_EXCURSION:]
 
 
 def _rms(values: Floats) -> float:

@@ -20,6 +20,7 @@ TESTS = 2 * len(_STEPS + _RAMPS) + 2
 _JUMP, _NOISIER = TESTS - 2, TESTS - 1
 _FREEDOM, _CLIP, _WIDER = 4.0, 2.5, 4.0
 _MOST_AT_ONCE = 0.45  # of its threshold, so that an alarm takes three samples
+_ANYWHERE = 1e12  # a variance
 _RECOVERY, _GROSS, _USUAL = 32.0, 9.0, 1.2  # a time constant, and two ratios of mean squares
 # The entries of `noise`, the rows of `faults` and of `tests`, and the entries of `tracked`.
 POLE, SHOCK, WHITE, ERROR = range(4)
@@ -98,6 +99,8 @@ def advance(
                 tracked[ALARM] = 0.0
                 for k in range(TESTS):
                     tests[SUM, k] = 0.0
+        elif pole == 1.0 and np.isinf(doubts[t]):  # an integrator may end up anywhere
+            tracked[VARIANCE] = _ANYWHERE
         tracked[LEVEL] *= pole
         tracked[VARIANCE] = pole**2 * tracked[VARIANCE] + noise[SHOCK]
         for k in range(TESTS):

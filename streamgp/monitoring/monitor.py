@@ -12,12 +12,15 @@ from streamgp.monitoring import cusum
 from streamgp.monitoring.baseline import Region, baselines
 from streamgp.monitoring.twin import Twin
 from streamgp.online.free_run import simulating
+from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.checks import checked_number
 from streamgp.signals.columns import one_sample
 from streamgp.writing import FilePath
 
 FALSE_ALARM_RATE = 1e-5
 _RATES = 1e-30, 0.01
+_MARGINAL = 0.05  # the distance outside that a widening beyond its limit counts as
+_PAUSE = 100.0  # samples, for each sample that is one width of the region outside
 _VERSION = 1  # of what is saved
 
 
@@ -82,19 +85,21 @@ class Monitor:
         q = len(self._baselines)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
             means, widening = self._twin.follow(record)
-        beyond = self._region.excludes(record[:, q:])
+            beyond = self._region.distance(record[:, q:])
         lacking = self._region.lacks(record[:, q:])
         (score, std), (alarm, outside) = (
             np.empty((2, *means.shape)),
             np.empty((2, *means.shape), bool),
         )
         for o, own in enumerate(self._baselines):
-            left = beyond | ~(widening[:, o] <= own.widest)
-            spans = own.dropout, self._twin.warm_up
+            left = np.where(widening[:, o] <= own.widest, beyond, np.fmax(beyond, _MARGINAL))
+            spans = own.dropout, self._twin.warm_up, max(own.settling, self._twin.warm_up)
             outside[:, o], self._pauses[o] = _paused(left, lacking, *spans, self._pauses[o])
             errors = np.where(outside[:, o], np.nan, record[:, o] - means[:, o]) / own.unit
+            errors = np.clip(errors, -LARGEST_VALUE, LARGEST_VALUE)  # so that squares stay finite
             doubts, state = own.doubts(widening[:, o]), (self._tests[o], self._tracked[o])
-            sums = cusum.advance(own.noise, own.faults, errors, doubts, *state)
+            unsure = np.where(outside[:, o], np.inf, doubts)
+            sums = cusum.advance(own.noise, own.faults, errors, unsure, *state)
             score[:, o] = (sums[:, :-1] / own.faults[cusum.THRESHOLD]).max(axis=1)
             alarm[:, o] = sums[:, -1]
             std[:, o] = doubts * own.unit * own.noise[cusum.ERROR]
@@ -133,19 +138,22 @@ class Monitor:
         self._tests = given.floats("tests", self._tests.shape)
         self._tracked = given.floats("tracked", self._tracked.shape)
         given.check((self._tracked[:, cusum.VARIANCE :] >= 0).all(), "tracked", "not be negative")
-        self._pauses = given.integers("pauses", self._pauses.shape, 0, self._twin.warm_up)
+        self._pauses = given.integers("pauses", self._pauses.shape)
         self._twin.restore(given, len(self.columns.names))
 
 
 @kernel
 def _paused(
-    left: Flags, lacking: Flags, dropout: int, longest: int, pause: int
+    left: Floats, lacking: Flags, dropout: int, usual: int, longest: int, pause: int
 ) -> tuple[Flags, int]:
-    """Whether the run (n,) still bears the marks of such samples, and for how many more it will."""
+    """Whether the run (n,) still bears the marks of inputs that were `left` outside or lacking.
+
+    Also for how many more samples it will, which grows with how far and how long that was.
+    """
     out = np.empty(left.size, np.bool_)
     for t in range(left.size):
-        if left[t]:
-            pause = longest
+        if left[t] > 0.0:
+            pause = int(min(max(pause + 2 + _PAUSE * left[t], usual), longest))
         elif lacking[t]:
             pause = min(max(pause + 2, dropout), longest)
         out[t], pause = pause > 0, max(pause - 1, 0)
