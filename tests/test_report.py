@@ -1,5 +1,6 @@
 """The report's numbers against plain references, its plots, and its page in a real browser."""
 
+import hashlib
 import re
 import shutil
 import sys
@@ -24,7 +25,8 @@ from tests import plants
 from tests.control_models import HOSTILE, learned, record, unstable
 
 PLOTS = [getattr(report, name) for name in report.__all__ if name.startswith("plot_")]
-PLOTS.remove(report.plot_relevance)
+OTHERS = {"plot_relevance", "plot_input", "plot_step", "plot_magnitude", "plot_phase"}
+PLOTS = [plot for plot in PLOTS if plot.__name__ not in OTHERS]
 BROWSER_FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -55,9 +57,9 @@ def drawn(plot, assessment, *more):
 
 
 def test_scores_and_band_are_those_of_simulate_and_predict():
-    model, (u, y), found = learned("coupled"), record("coupled", 1500), assessed("coupled")
+    model, (u, y) = learned("coupled"), record("coupled", 1500)
     mean, std = model.simulate(u, y[:50], return_std=True)
-    linear = ARX.fit(u, y)
+    found = Assessment(model, u, y, linear=(linear := ARX.fit(u, y)))
     expected = {
         ("model", "free run"): mean,
         ("model", "one step ahead"): model.predict(u, y),
@@ -74,6 +76,36 @@ def test_scores_and_band_are_those_of_simulate_and_predict():
 def test_a_good_model_raises_no_doubt():
     assert not doubts(assessed("plain"))
     assert len(findings(assessed("plain"), 0)) == 5
+
+
+def test_the_verdict_needs_unseen_data_and_a_model_that_follows_them():
+    model, (u, y) = learned("plain"), record("plain", 1500)
+    assert report.verdict(assessed("plain")).heading == "Validated"
+    assert report.verdict(Assessment(model, u, y / 2)).heading == "Do not use"
+    assert report.verdict(Assessment(model, u, y + 0.2)).heading == "Use with care"
+    seen = Assessment(model, *plants.plant(1000, 0))
+    page = to_html(seen)
+    assert report.verdict(seen).heading == "Not validated" and 'class="good"' not in page
+    headings = ["Not validated", "The record", "Response", "Provenance", "y0", "Inside the model"]
+    assert re.findall(r"<h2[^>]*>(.*?)</h2>", page) == headings
+
+
+def test_a_step_test_is_doubted_and_meets_a_fair_linear_model():
+    def test(levels, seed):
+        u = np.repeat(levels, [30, 250, 220])
+        noise = 0.2 * np.random.default_rng(seed).standard_normal(len(u))
+        return u, signal.lfilter([0, 0.014], [1, -0.98], u) + noise
+
+    model = streamgp.Identifier(sample_time=60.0).fit(*test([0.0, 50.0, 50.0], 0))
+    found = Assessment(model, *test([0.0, 40.0, 10.0], 1), init=20)
+    _, heading, _, reasons = report.verdict(found)
+    assert heading == "Use with care" and "poor excitation" in reasons[0].text
+    assert found.indices["linear", "free run"].fit > 95
+    axis = drawn(report.plot_input, found)
+    assert axis.get_xlabel() == "time (h)" and axis.dataLim.x1 == pytest.approx(499 / 60)
+    hertz, decibels = drawn(report.plot_magnitude, found.response).lines[0].get_data()
+    expected = signal.freqz([0, 0.014], [1, -0.98], hertz[:200], fs=1 / 60)[1]
+    np.testing.assert_allclose(decibels[:200], 20 * np.log10(np.abs(expected)), atol=1.0)
 
 
 def test_each_fault_is_found():
@@ -208,6 +240,8 @@ def test_the_command_writes_the_page_and_prints_the_findings(files, tmp_path, ca
     assert f"In a free run, the RMS error is {rmse:.4g}" in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert f"<td>{rmse:.4g}</td>" in page and escape("rig.model on log.csv, rows 100:") in page
+    for name in ("rig.model", "log.csv"):
+        assert hashlib.sha256((tmp_path / name).read_bytes()).hexdigest() in page
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from streamgp.cli.options import add_run_arguments
 from streamgp.cli.output import check_writable
 from streamgp.cli.reading import read_for_model
 from streamgp.optional import require
-from streamgp.report import Assessment, to_html
-from streamgp.report.findings import findings
+from streamgp.report import Assessment, to_html, verdict
+from streamgp.report.assessment import file_hash
 from streamgp.writing import write_text
 
 
@@ -39,8 +39,16 @@ def run(arguments: argparse.Namespace) -> None:
     source = "standard input" if arguments.files == "-" else Path(arguments.files).name
     rows = arguments.rows
     part = f", rows {rows.start}:{rows.stop or ''}" if rows.start or rows.stop else ""
-    html = to_html(assessment, f"{Path(arguments.model).name} on {source}{part}")
-    write_text(page, html)
-    for o, name in enumerate(model.output_names):
-        print(f"{name}:", *(finding.text for finding in findings(assessment, o)), sep="\n  ")
+    sources = {
+        "Model SHA-256": file_hash(arguments.model),
+        "Model file": Path(arguments.model).name,
+    }
+    sources |= {"Record": source, "Rows": f"{rows.start or 0} to {rows.stop or 'the end'}"}
+    if Path(arguments.files).is_file():
+        sources["Record SHA-256"] = file_hash(arguments.files)
+    write_text(
+        page, to_html(assessment, f"{Path(arguments.model).name} on {source}{part}", sources)
+    )
+    _, heading, meaning, reasons = verdict(assessment)
+    print(f"{heading}. {meaning}", *(reason.text for reason in reasons), sep="\n  ")
     print(f"Wrote the report to {page}", file=sys.stderr)

@@ -48,13 +48,13 @@ class Basis(NamedTuple):
         return np.column_stack([filtered, *sums])
 
     def shaped(self, signals: Floats) -> Floats:
-        """Signals (n, k) through the path's own dynamics, with a gain of at most 1."""
+        """Signals (n, k) through the path's own dynamics, keeping about their size."""
         from scipy.signal import fftconvolve  # slow to import
 
         n = len(signals)
         filtered = fftconvolve(signals - signals[0], self.pulse[:n, None], axes=0)[:n]
         filtered += signals[0] * self.pulse.sum()
-        return filtered.cumsum(axis=0) if self.ramps else filtered
+        return filtered.cumsum(axis=0) / np.sqrt(n) if self.ramps else filtered
 
     def step(self, n: int) -> Floats:
         """(n, P)."""

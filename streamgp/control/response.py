@@ -95,10 +95,9 @@ class Response:
     def notes(self) -> list[str]:
         """What the data do not determine, and where the numbers mislead."""
         texts = [
-            f"{source} to {output}: {remark}"
-            for output, row in zip(self.outputs, self._answers, strict=True)
-            for source, each in zip(self.inputs, row, strict=True)
-            for remark in each.remarks
+            f"{self.inputs[i]} to {self.outputs[o]}: {remark}"
+            for o, i in np.ndindex(self.gain.shape)
+            for remark in self.remarks(o, i)
         ]
         return texts + [f"{name} is outside the range that was learned" for name in self._beyond]
 
@@ -132,6 +131,10 @@ class Response:
         units = (self.units.get(name) for name in (self.outputs[output], self.inputs[source]))
         found = self._answers[output][source]
         return wording.sentence(found, self._scale[output, source], self.sample_time, *units)
+
+    def remarks(self, output: int, source: int) -> tuple[str, ...]:
+        """Those of the `notes` that concern one path."""
+        return self._answers[output][source].remarks
 
     def __str__(self) -> str:
         lines = [f"Response at {self.place()}, with 95% intervals:"]

@@ -9,7 +9,7 @@ show the model to have missed. It is averaged over shapes of the disturbance by 
 since a slow disturbance and a wrong gain look alike. All signals are standardised.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ _SHAPES = (
         for white in (1e-3, 0.03, 0.25, 0.7)
     ),
 )
+_TRIAL_ROWS, _FINALISTS = 2048, 4
 _OFFSET = 10.0  # its prior standard deviation; that of a filter's weight is 1
 _BUMPS, _ALL_BUMPS = 10, 100  # that stand for the curvature: in one signal, and in all
 _LEAST_NOISE = 1e-7
@@ -64,7 +65,14 @@ def deviations(paths: Sequence[Path], runs: Sequence[Run]) -> list[Floats]:
         errors = errors + simulated - np.concatenate(tangent)
     priors = [np.repeat([1.0, each], [linear.shape[1], bends.shape[1]]) for each in curvatures]
     table = np.column_stack([linear, bends, np.nan_to_num(errors)])
-    moment = _second_moment(table, priors, measured, starts)
+    shapes: Sequence[Disturbance] = _SHAPES
+    if len(rows := np.flatnonzero(measured)) > 2 * _TRIAL_ROWS:  # a part rules most of them out
+        part = slice(rows[_TRIAL_ROWS])
+        found = _posteriors(table[part], priors, measured[part], starts[part], shapes)
+        shapes = list(dict.fromkeys(shape for shape, _ in found))[:_FINALISTS]
+    found = _posteriors(table, priors, measured, starts, shapes)
+    moments = [each.covariance + np.outer(each.mean, each.mean) for _, each in found]
+    moment = np.tensordot(softmax([each.evidence for _, each in found]), moments, 1)
     factors = []
     for own in np.split(np.arange(ends[-1]), ends[:-1]):
         sizes, axes = np.linalg.eigh(moment[np.ix_(own, own)])
@@ -109,8 +117,17 @@ def _bumps(values: Floats, count: int) -> Floats:
     return np.exp(-((x - centres) ** 2) / 2) - np.exp(-(centres**2) / 2) * (1 + centres * x)
 
 
-def _second_moment(table: Floats, priors: list[Floats], measured: Flags, starts: Flags) -> Floats:
-    """Of the weights with which the other columns explain the last, over these priors' stds."""
+def _posteriors(
+    table: Floats,
+    priors: list[Floats],
+    measured: Flags,
+    starts: Flags,
+    shapes: Sequence[Disturbance],
+) -> list[tuple[Disturbance, "_Posterior"]]:
+    """Of the weights with which the other columns explain the last, the likeliest first.
+
+    There is one for each shape and each of the priors, which are standard deviations.
+    """
     from scipy.signal import lfilter  # slow to import
 
     def whitened(shape: Disturbance, memory: Floats) -> tuple[Floats, float]:
@@ -119,18 +136,17 @@ def _second_moment(table: Floats, priors: list[Floats], measured: Flags, starts:
         rows = lfilter(memory, 1.0, rows[measured], axis=0) if len(memory) > 1 else rows[measured]
         return rows, np.log(gains[measured, 2]).sum()
 
-    def posteriors(memory: Floats) -> Iterator[_Posterior]:
-        for rows, log_scale in (whitened(shape, memory) for shape in _SHAPES):
+    def ranked(memory: Floats) -> list[tuple[Disturbance, _Posterior]]:
+        found = []
+        for shape in shapes:
+            rows, log_scale = whitened(shape, memory)
             upper = triangle(np.vstack([rows, np.zeros((len(rows.T),) * 2)]))
-            yield from (_Posterior.of(upper, prior, len(rows), log_scale) for prior in priors)
+            found += [(shape, _Posterior.of(upper, each, len(rows), log_scale)) for each in priors]
+        return sorted(found, key=lambda pair: -pair[1].evidence)
 
-    found = list(posteriors(none := np.ones(1)))
-    best = int(np.argmax([each.evidence for each in found]))
-    left = whitened(_SHAPES[best // len(priors)], none)[0] @ np.append(-found[best].mean, 1.0)
-    if len(memory := _autoregression(left)) > 1:
-        found = list(posteriors(memory))
-    moments = [each.covariance + np.outer(each.mean, each.mean) for each in found]
-    return np.tensordot(softmax([each.evidence for each in found]), moments, 1)
+    shape, best = (found := ranked(none := np.ones(1)))[0]
+    memory = _autoregression(whitened(shape, none)[0] @ np.append(-best.mean, 1.0))
+    return ranked(memory) if len(memory) > 1 else found
 
 
 class _Posterior(NamedTuple):

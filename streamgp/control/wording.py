@@ -30,7 +30,7 @@ def sentence(
     level = interval(*(each * scale / period**found.ramps for each in found.level))
     level = f"{level} {unit}".rstrip()
     if found.absent:
-        return f"next to no effect, gain {level}"
+        return f"next to no effect here, gain {level}"
     each = "second" if sample_time else "sample"
     parts = [f"integrates at {level} a {each}" if found.ramps else f"gain {level}"]
     parts[0] += " (not determined)" * ("gain" in found.unknown)

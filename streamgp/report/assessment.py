@@ -1,14 +1,20 @@
 """The numbers behind a report: one model, run along one record."""
 
-from collections.abc import Callable
+import hashlib
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from streamgp.benchmarks.arx import ARX
 from streamgp.benchmarks.indices import ErrorIndices, error_indices
+from streamgp.benchmarks.linear import Baseline, baselines, from_arx
 from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.control import Response
+from streamgp.control.answer import BAND
 from streamgp.control.operating import operating_point
 from streamgp.dependence import LagTracker
 from streamgp.errors import DivergenceError
@@ -17,11 +23,11 @@ from streamgp.report.relevance import RelevanceHistory, relevance_history
 from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrelation
 from streamgp.signals.checks import check_count, output_position
 from streamgp.signals.columns import LONGEST_RUN
+from streamgp.signals.retained import TRAINING, training_share
 
 if TYPE_CHECKING:
     from streamgp.identifier import Identifier
 
-BAND = 1.96  # standard deviations that hold 95%
 OUTSIDE = 2**0.5  # a widening beyond which the model's own uncertainty is larger than the noise
 _BAND_WORK = 1e10  # multiplications spent on the band by default
 _RUNAWAY = 1e6  # a prediction this many times the outputs' range away has diverged
@@ -40,7 +46,8 @@ class Assessment:
     """How a model does on a record. Each result is computed on first use; the model is only read.
 
     init     measured outputs that start the free run and are not scored
-    linear   the `ARX` model to compare with; by default one is fitted to this very record
+    linear   the `ARX` model to compare with; by default the best of the linear models that
+             the library can fit to the model's own training samples
     band     for how many samples the band is computed; by default as many as take half a second
     """
 
@@ -56,6 +63,10 @@ class Assessment:
     ) -> None:
         self.predictor, self.columns = model.predictor(), model.columns
         self.summary, self.history = model.summary(), model.history
+        self.notices, self.n_learned = model.notices, model.n_samples
+        self.model_hash, self._retained = _saved_hash(model), model.retained()
+        self._ensemble = model.stream.model()
+        self.held_out = self._ensemble.weights.calibration.error
         self.sample_time, self.units = model.options.sample_time, model.units
         self.record = model.placed(u, y)[0].record
         self.y, inputs = np.hsplit(self.record, [len(self.columns.outputs)])
@@ -73,6 +84,37 @@ class Assessment:
     def position(self, output: int | str | None) -> int:
         """An output's column, from its name or number. None is the first."""
         return 0 if output is None else output_position(output, self.columns.outputs)
+
+    @property
+    def judged_by(self) -> str:
+        """No model's free run can follow a plant that has no input, or needs its controller."""
+        unstable = any("unstable" in notice for notice in self.notices)
+        return "one step ahead" if self.u is None or unstable else "free run"
+
+    # What the model was learned from
+
+    @cached_property
+    def training_share(self) -> float:
+        """How much of the scored record is among the samples that the model has kept."""
+        return training_share(self._retained, self.y[self.init :], self.y.shape[1])
+
+    @property
+    def is_training_data(self) -> bool:
+        return self.training_share >= TRAINING
+
+    @property
+    def retained_share(self) -> float:
+        """Of the samples that were learned. Only those can be recognised."""
+        return sum(len(each.record) for each in self._retained) / max(self.n_learned, 1)
+
+    @cached_property
+    def response(self) -> Response | None:
+        """At the inputs' training means; None with no input or no steady state there."""
+        try:
+            given = self._ensemble, self.columns, self._retained
+            return Response(*given, None, None, self.sample_time, self.units)
+        except ValueError:
+            return None
 
     # Predictions
 
@@ -99,29 +141,36 @@ class Assessment:
         with single_threaded_blas():
             return np.sqrt(model.moments(state, record[:count])[1]) if count else self.y[:0]
 
-    @cached_property
-    def linear(self) -> ARX | None:
-        """The linear model, or None if the record is too short to fit one."""
-        try:
-            return self._given_linear or ARX.fit(self.u, self.y)
-        except ValueError:
-            return None
-
     @property
-    def linear_saw_record(self) -> bool:
-        return self._given_linear is None
+    def linear(self) -> list[str]:
+        """For each output, the kind of linear model that it is compared with; none if none fits."""
+        return self._linear[0]
 
     @cached_property
     def runs(self) -> dict[tuple[str, str], Run]:
         """By ("model" or "linear", "free run" or "one step ahead")."""
         runs = {("model", "free run"): self.simulated, ("model", "one step ahead"): self.predicted}
-        if linear := self.linear:
-            start, steps = self.y[: self.init], len(self.y)
-            runs["linear", "free run"] = self._tried(
-                lambda: linear.simulate(self.u, start, steps=steps)
-            )
-            runs["linear", "one step ahead"] = self._tried(lambda: linear.predict(self.u, self.y))
-        return runs
+        return runs | {("linear", kind): run for kind, run in self._linear[1].items()}
+
+    @cached_property
+    def _linear(self) -> tuple[list[str], dict[str, Run]]:
+        """Each output takes the baseline that does best on this record, which favours them."""
+        given, q = self._given_linear, self.y.shape[1]
+        tried = [from_arx(given)] if given else baselines(self.predictor, self._retained)
+        if {o for each in tried for o in each.outputs} != set(range(q)):
+            return [], {}
+        records = {"free run": self._free[1], "one step ahead": self.record}
+        values = {
+            kind: np.array([self._tried(each, record) for each in tried])
+            for kind, record in records.items()
+        }
+        errors = np.abs(values[self.judged_by] - self.y)[:, self.init :].clip(max=1e100)
+        costs = np.where(
+            np.isinf(values[self.judged_by]).any(axis=1), np.inf, np.nansum(errors**2, 1)
+        )
+        best = costs.argmin(axis=0)
+        runs = {kind: self._checked(each[best, :, range(q)].T) for kind, each in values.items()}
+        return [tried[k].kind for k in best], runs
 
     # Scores
 
@@ -244,8 +293,21 @@ class Assessment:
         step = int(bounded.argmin())
         return Run(np.where(np.arange(len(values))[:, None] < step, values, np.nan), step)
 
-    def _tried(self, predict: Callable[[], Floats]) -> Run:
-        try:
-            return self._checked(predict().reshape(self.y.shape))
-        except DivergenceError as error:
-            return Run(np.full_like(self.y, np.nan), error.step)
+    def _tried(self, baseline: Baseline, record: Floats) -> Floats:
+        """(n, q): infinite for the outputs that it lacks, and throughout if it diverges."""
+        values = np.full(self.y.shape, np.inf)
+        with suppress(DivergenceError), single_threaded_blas():
+            values[:, list(baseline.outputs)] = baseline.predict(record)
+        return np.where(np.isnan(values), np.inf, values)
+
+
+def _saved_hash(model: "Identifier") -> str:
+    """The SHA-256 of the file that `save` writes."""
+    with TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model"))
+        return file_hash(path)
+
+
+def file_hash(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -71,17 +71,27 @@ def extremes(low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
     return times, np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
 
 
-def trace(axis: Any, values: Floats, color: str, label: str, first: int = 0, **style: Any) -> None:
+def trace(
+    axis: Any,
+    values: Floats,
+    color: str,
+    label: str,
+    first: int = 0,
+    period: float = 1.0,
+    **style: Any,
+) -> None:
     """Draw a series from sample `first`. A long one becomes its envelope, which keeps each peak."""
     if len(values) > 4 * _COLUMNS:
         times, low, high = extremes(values, values)
-        axis.fill_between(first + times, low, high, color=color, label=label, lw=0.6, **style)
+        axis.fill_between(
+            period * (first + times), low, high, color=color, label=label, lw=0.6, **style
+        )
         return
     known = np.pad(np.isfinite(values), 1)
     alone = known[1:-1] & ~known[:-2] & ~known[2:]  # a line cannot show these
     dots = {"marker": ".", "markersize": 4, "markevery": alone} if alone.any() else {}
     axis.plot(
-        first + np.arange(len(values)),
+        period * (first + np.arange(len(values))),
         values,
         color=color,
         label=label,
@@ -89,12 +99,12 @@ def trace(axis: Any, values: Floats, color: str, label: str, first: int = 0, **s
     )
 
 
-def shade(axis: Any, centre: Floats, reach: Floats, first: int = 0) -> None:
+def shade(axis: Any, centre: Floats, reach: Floats, first: int = 0, period: float = 1.0) -> None:
     """Draw the band centre ± reach from sample `first`."""
     if len(reach):
         times, low, high = extremes(centre - reach, centre + reach)
         style = {"color": MODEL, "alpha": 0.22, "lw": 0, "zorder": 1.5}
-        axis.fill_between(first + times, low, high, label="95% band", **style)
+        axis.fill_between(period * (first + times), low, high, label="95% band", **style)
 
 
 def frame(axis: Any, values: Floats) -> None:

@@ -9,6 +9,7 @@ from streamgp.report.assessment import OUTSIDE, Assessment
 
 _WEAK = 0.2  # a dependence of this size explains 4% of the residuals' variance
 _NARROW = 0.85  # a 95% band that holds less than this is too narrow
+_POOR = 50.0  # a fit, in percent
 _SELDOM = 0.005
 
 
@@ -25,8 +26,7 @@ def findings(assessment: Assessment, o: int) -> list[Finding]:
 
 
 def _accuracy(assessment: Assessment, o: int) -> Iterator[Finding]:
-    # With no input, a long free run cannot follow the record, however good the model is.
-    kind = "one step ahead" if assessment.u is None else "free run"
+    kind = assessment.judged_by
     if (step := assessment.simulated.diverged) is not None:
         yield Finding(False, f"The free run diverges at sample {step:,}.")
     if own := assessment.indices.get(("model", kind)):
@@ -38,9 +38,10 @@ def _accuracy(assessment: Assessment, o: int) -> Iterator[Finding]:
         if ratio > 1.1:
             text += f" The linear model's error is {ratio:.3g} times as large."
         elif ratio > 0:
-            who = "A linear model" + " fitted to this record" * assessment.linear_saw_record
-            text += f" {who} does {'as well' if ratio > 0.9 else 'better'}."
-        yield Finding(not (ratio <= 0.9 or fit <= 0), text)
+            text += f" A linear model does {'as well' if ratio > 0.9 else 'better'}."
+        if assessment.is_training_data and not np.isnan(held_out := assessment.held_out[o]):
+            text += f" On parts held out in training, the model's error was {held_out:.3g}."
+        yield Finding(not (ratio <= 0.9 or fit < _POOR), text)
 
 
 def _band(assessment: Assessment, o: int) -> Iterator[Finding]:

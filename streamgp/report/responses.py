@@ -41,7 +41,8 @@ def plot_step(axis: Any, response: Response, output: Signal = 0, source: Signal 
         axis.set_ylim(np.clip(axis.get_ylim(), -size, size))
     axis.margins(x=0)
     name = drawing.labelled(response.outputs[o], response.units)
-    drawing.finish(axis, f"{unit} after {shortened(response.inputs[i])} rises by 1", name)
+    across = f"time after {shortened(response.inputs[i])} rises by 1 ({unit})"
+    drawing.finish(axis, across, f"change of {name}")
 
 
 def plot_magnitude(axis: Any, response: Response, output: Signal = 0, source: Signal = 0) -> None:
@@ -50,7 +51,8 @@ def plot_magnitude(axis: Any, response: Response, output: Signal = 0, source: Si
     if not (peak := np.abs(mean).max()):
         return drawing.explain(axis, "The model does not use this input.")
     floor = peak * 10 ** (-2 * _DEPTH / 20)
-    size, low, high = (20 * np.log10(np.maximum(abs(mean) + k * reach, floor)) for k in (0, -1, 1))
+    edges = np.abs(mean) + np.array([np.zeros(len(reach)), -reach, reach])
+    size, low, high = 20 * np.log10(np.maximum(edges, floor))
     axis.semilogx(hertz, size, color=MODEL, lw=1.4, label="model")
     axis.fill_between(hertz, low, high, **_SHADE)
     top = np.fmin(np.fmax(high, size).max(), size.max() + 20)

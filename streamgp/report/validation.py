@@ -7,19 +7,33 @@ from typing import Any
 
 import numpy as np
 
+from streamgp.control.answer import BAND
 from streamgp.report import drawing
-from streamgp.report.assessment import BAND, OUTSIDE, Assessment
+from streamgp.report.assessment import OUTSIDE, Assessment
 from streamgp.report.drawing import LINEAR, MEASURED, MODEL, SERIES, WARNING, shortened
 from streamgp.report.residuals import spectrum
+from streamgp.signals.checks import output_position
 from streamgp.signals.units import with_unit
 
 Output = int | str | None
 _DETAIL = 200  # samples in a close-up
 
 
+def plot_input(axis: Any, assessment: Assessment, source: int | str = 0) -> None:
+    """One input over the whole record."""
+    i, (period, across) = (
+        output_position(source, assessment.columns.inputs, "input"),
+        _time(assessment),
+    )
+    values = assessment.record[:, assessment.y.shape[1] + i]
+    drawing.trace(axis, values, MEASURED, "", 0, period)
+    axis.set_xlim(0, period * max(len(values) - 1, 1))
+    drawing.finish(axis, across, drawing.labelled(assessment.columns.inputs[i], assessment.units))
+
+
 def plot_simulation(axis: Any, assessment: Assessment, output: Output = None) -> None:
     """The measured output and the free run with its band, over the whole record."""
-    _compare(axis, assessment, assessment.position(output), assessment.init, len(assessment.y))
+    _compare(axis, assessment, assessment.position(output), 0, len(assessment.y))
 
 
 def plot_detail(axis: Any, assessment: Assessment, output: Output = None) -> None:
@@ -35,28 +49,28 @@ def plot_detail(axis: Any, assessment: Assessment, output: Output = None) -> Non
 
 def _compare(axis: Any, assessment: Assessment, o: int, start: int, stop: int) -> None:
     measured, simulated = assessment.y[start:stop, o], assessment.simulated.values[start:stop, o]
-    std = assessment.std[start:stop, o]
-    drawing.trace(axis, measured, MEASURED, "measured", start)
-    drawing.trace(axis, simulated, MODEL, "simulated", start, alpha=0.75)
-    drawing.shade(axis, simulated[: len(std)], BAND * std, start)
+    std, (period, across) = assessment.std[start:stop, o], _time(assessment)
+    given = max(assessment.init - start, 0)  # until then it only follows the measurements
+    drawing.trace(axis, measured, MEASURED, "measured", start, period)
+    drawing.trace(axis, simulated[given:], MODEL, "simulated", start + given, period, alpha=0.75)
+    drawing.shade(axis, simulated[given : len(std)], BAND * std[given:], start + given, period)
     drawing.frame(axis, assessment.y[:, o])
     axis.margins(x=0)
-    drawing.finish(
-        axis, "sample", drawing.labelled(assessment.columns.outputs[o], assessment.units)
-    )
+    drawing.finish(axis, across, drawing.labelled(assessment.columns.outputs[o], assessment.units))
 
 
 def plot_error(axis: Any, assessment: Assessment, output: Output = None) -> None:
     """Measured minus simulated, with the band."""
     o, init = assessment.position(output), assessment.init
     errors = (assessment.y[:, o] - assessment.simulated.values[:, o])[init:]
-    reach = BAND * assessment.std[init:, o]
-    drawing.trace(axis, errors, MEASURED, "measured − simulated", init, zorder=1, alpha=0.7)
-    drawing.shade(axis, 0 * reach, reach, init)
-    drawing.frame(axis, np.append(errors, -errors))
+    reach, (period, across) = BAND * assessment.std[init:, o], _time(assessment)
+    drawing.trace(axis, errors, MEASURED, "measured − simulated", init, period, zorder=1, alpha=0.7)
+    drawing.shade(axis, 0 * reach, reach, init, period)
+    sizes = np.append(errors, np.median(reach) if len(reach) else 0.0)
+    drawing.frame(axis, np.append(sizes, -sizes))
     axis.margins(x=0)
     unit = shortened(assessment.units.get(assessment.columns.outputs[o], ""))
-    drawing.finish(axis, "sample", with_unit("free-run error", unit))
+    drawing.finish(axis, across, with_unit("free-run error", unit))
 
 
 def plot_spectrum(axis: Any, assessment: Assessment, output: Output = None) -> None:
@@ -75,8 +89,7 @@ def plot_spectrum(axis: Any, assessment: Assessment, output: Output = None) -> N
             axis.plot(frequencies / period, decibels, color=color, label=label, lw=1.0)
     if not axis.has_data():
         return drawing.explain(axis, "The output is too short or too still for a spectrum.")
-    unit = "Hz" if assessment.sample_time else "cycles a sample"
-    drawing.finish(axis, f"frequency ({unit})", "power density (dB)")
+    drawing.finish(axis, drawing.frequency_label(assessment.sample_time), "power density (dB)")
 
 
 def plot_autocorrelation(axis: Any, assessment: Assessment, output: Output = None) -> None:
@@ -121,6 +134,8 @@ def plot_region(axis: Any, assessment: Assessment, output: Output = None) -> Non
     if not len(widening):
         return drawing.explain(axis, "The predictions diverge at once.")
     times, _, peaks = drawing.extremes(widening, widening)
+    period, across = _time(assessment)
+    times = period * times
     axis.plot(times, peaks, color=MODEL, lw=1.0, label="uncertainty")
     axis.axhline(OUTSIDE, color=WARNING, lw=0.8, ls="--", label="edge of the learned region")
     if (outside := peaks > OUTSIDE).any():
@@ -129,4 +144,10 @@ def plot_region(axis: Any, assessment: Assessment, output: Output = None) -> Non
         axis.set_yscale("log")
     axis.set_ylim(0.97, max(1.6, 1.1 * peaks.max()))
     axis.margins(x=0)
-    drawing.finish(axis, "sample", "std / noise std")
+    drawing.finish(axis, across, "std / noise std")
+
+
+def _time(assessment: Assessment) -> tuple[float, str]:
+    """A sample's length along a time axis, and that axis's label."""
+    period, unit = drawing.clock(assessment.sample_time, len(assessment.y))
+    return period, f"time ({unit})" if assessment.sample_time else "sample"
