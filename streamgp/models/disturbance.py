@@ -28,7 +28,18 @@ class Disturbance(NamedTuple):
 
     def gains(self, measured: Flags, starts: Flags) -> Floats:
         """(n, 3) for `whiten`: the pole (0 at a start), the Kalman gain, 1 / std (0 in a gap)."""
-        return _gains(self.pole, self.white, measured, starts)
+        return _gains(self.pole, self.white, measured, starts, 1.0 - self.white)[0]
+
+    def fresh(self, columns: int) -> Floats:
+        """The filter's state before any row: the variance of d, and each column's level."""
+        return np.append(1.0 - self.white, np.zeros(columns))
+
+    def carry_on(self, rows: Floats, measured: Flags, state: Floats) -> Floats:
+        """`whiten` rows that follow on from a state, and return the state after them."""
+        gains, variance = _gains(self.pole, self.white, measured, np.zeros_like(measured), state[0])
+        state = np.append(variance, state[1:])
+        _whiten(rows, gains, state[1:])
+        return state
 
     def cost(self, errors: Floats, measured: Flags, starts: Flags) -> float:
         """Twice the negative log likelihood at the best variance, up to a constant."""
@@ -57,9 +68,11 @@ _AXES = np.eye(2)[::-1]
 
 
 @kernel
-def _gains(pole: float, white: float, measured: Flags, starts: Flags) -> Floats:
+def _gains(
+    pole: float, white: float, measured: Flags, starts: Flags, variance: float
+) -> tuple[Floats, float]:
     out = np.zeros((measured.size, 3))
-    variance, last, gain, scale = 1.0 - white, -1.0, 0.0, 0.0
+    last, gain, scale = -1.0, 0.0, 0.0
     for t in range(measured.size):
         if starts[t]:
             variance = 1.0 - white
@@ -72,13 +85,17 @@ def _gains(pole: float, white: float, measured: Flags, starts: Flags) -> Floats:
             out[t, 1], out[t, 2] = gain, scale
             variance *= 1.0 - gain
         variance = pole**2 * variance + (1.0 - white) * (1.0 - pole**2)
-    return out
+    return out, variance
 
 
 @kernel
 def whiten(rows: Floats, gains: Floats) -> None:
     """Replace each column of the finite rows (n, k) by its innovations. Gaps become zero."""
-    level = np.zeros(rows.shape[1])
+    _whiten(rows, gains, np.zeros(rows.shape[1]))
+
+
+@kernel
+def _whiten(rows: Floats, gains: Floats, level: Floats) -> None:
     for t in range(rows.shape[0]):
         pole, gain, scale = gains[t, 0], gains[t, 1], gains[t, 2]
         for k in range(rows.shape[1]):

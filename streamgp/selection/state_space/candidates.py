@@ -199,8 +199,8 @@ class _Family:
         precision = np.full(sum(each.size for each in model.network), 1e30)  # of what is fixed
         precision[layout.places] = estimate.precision()
         ridge = variance * precision[: model.network.weights.size][-features.shape[1] :]
-        state = model.start(self.data.record[:0])
-        learner = StateSpaceLearner(model, estimate.whitening, ridge, rows.T @ rows, state)
+        states = model.start(self.data.record[:0]), estimate.whitening.fresh(rows.shape[1])
+        learner = StateSpaceLearner(model, estimate.whitening, ridge, rows.T @ rows, *states)
         unseen = self.data.record.copy()
         unseen[self.experiment.rows, self.output] = np.nan
         for span in self.data.spans:
