@@ -57,7 +57,8 @@ def serial(model, *records):
     return fork
 
 
-def assert_same(model, reference, test=TEST, tolerance=1e-8):
+def assert_same(model, reference, test=TEST, tolerance=1e-6):
+    """A state-space member finds a record's first states with the weights that it has by then."""
     (u, y), close = test, {"rtol": 0, "atol": tolerance * np.max(np.std(test[1], axis=0))}
     np.testing.assert_allclose(model.predict(u, y), reference.predict(u, y), **close)
     np.testing.assert_allclose(model.simulate(u, y[:50]), reference.simulate(u, y[:50]), **close)

@@ -108,7 +108,7 @@ class Body:
         elif value.operation == "delayed":
             self._delay(home, *value.arguments)
         elif value.operation == "repeated":
-            self._assign(home, *value.arguments)
+            self._assign(home, value.arguments[0])
             self._repeat(variable(home, value.size), *value.detail)
         elif value.operation == "paired":
             self._sum_in_pairs(home, value.arguments[0], *value.detail[:2])

@@ -127,7 +127,8 @@ class EstimationData:
 
         Its opening can then be learned through any window, and in a step test that is all there is.
         """
-        places, levels = [], []
+        places: list[int] = []
+        levels: list[Floats] = []
         for span in self.spans:
             opening = self.record[span][:_OPENING]
             if len(opening) == _OPENING and not np.isnan(opening).any():

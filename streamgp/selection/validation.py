@@ -48,7 +48,7 @@ def run_errors(model: Model, data: EstimationData, free: bool = True) -> Floats:
     Each segment starts from the outputs in its first `reach` rows. NaN where there is no score.
     """
     record, scored = data.record.copy(), data.free if free else data.scored
-    record[np.ix_(np.flatnonzero(scored & free), model.outputs)] = np.nan
+    record[np.flatnonzero(scored & free)[:, None], model.outputs] = np.nan
     inputs = {s for o in model.outputs for s, _ in model.reads(o) if s >= data.outputs}
     scored = (scored & ~np.isnan(record[:, sorted(inputs)]).any(axis=1))[:, None]
     means = np.full((len(data), len(model.outputs)), np.nan)
