@@ -1,5 +1,6 @@
 """The exported C and CasADi functions against the model that they came from."""
 
+import copy
 import ctypes
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from scipy.io import loadmat
 import streamgp
 from streamgp.cli.main import main
 from streamgp.export import to_c, to_casadi
+from streamgp.models.weights import Weights
 from tests.control_models import HOSTILE, KINDS, learned, record, unstable
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wconversion", "-O2"]
@@ -101,7 +103,9 @@ def test_casadi_agrees_with_simulate(case):
 
 def test_casadi_differentiates_to_the_jacobians():
     casadi = pytest.importorskip("casadi")
-    model, (u, y) = learned("coupled"), record("coupled")
+    model, (u, y) = copy.deepcopy(learned("coupled")), record("coupled")
+    model.new_record()
+    model.stream.supervisor.install([], Weights.single(2))  # no hidden state holds the past
     step = to_casadi(model)
     x = casadi.SX.sym("x", step.size1_in("x"))
     slope = casadi.Function("slope", [x], [casadi.jacobian(step(x, u[-1])[1], x)])
