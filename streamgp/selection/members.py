@@ -1,6 +1,7 @@
 """From one output's candidates to the members of its ensemble, and their weights."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from streamgp.selection.stacking import EXACT, Stack
 from streamgp.selection.validation import Candidate, Stability, rms, run_errors
 
 _MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
-_SHOWN, _SPOILT = 2.5, 1.5  # ratios of errors
+_SHOWN, _SPOILT, _HOPELESS = 2.5, 1.5, 10.0  # ratios of errors
 _PARTS = 3
 _ROUNDS, _SLIGHT = 4, 0.2  # weights are found anew if more than a slight share was unsound
 _OWN_FOLD = 0.75  # how much a fold's own errors count in the weights of its models
@@ -31,6 +32,13 @@ class Selection(NamedTuple):
     error: float  # of the average, likewise
     excess: float  # the held-out variance that the members' own bands lack
     bounded: bool
+
+
+class _Member(NamedTuple):
+    learner: Learner | None  # None for the core
+    model: Model
+    misfit: float  # its free-run error on the training data
+    sound: bool
 
 
 def admissible(candidates: Sequence[Candidate]) -> Flags:
@@ -65,28 +73,11 @@ def select(
     candidates: Sequence[Candidate], core: Model, data: EstimationData, output: int
 ) -> Selection:
     """The first candidate stands for the core, which is always a member."""
-    built: dict[_Key, tuple[Learner | None, Model, bool]] = {}
-
-    def member(key: _Key) -> tuple[Learner | None, Model, bool]:
-        if key not in built:
-            learner = key[1]() if key[0] else None
-            model = learner.model() if learner else core
-            built[key] = learner, model, _is_sound(model, candidates[key[0]], data, output)
-        return built[key]
-
-    usable = admissible(candidates)
-    for _ in range(_ROUNDS):
-        shares = _shares(candidates, usable, data)
-        sound = {key: weight * member(key)[2] for key, weight in shares.items()}
-        unsound = {key[0] for key in shares} - {key[0] for key in shares if member(key)[2]}
-        usable[list(unsound)] = False
-        if sum(sound.values()) > 1 - _SLIGHT or not usable.any():
-            break
-    if not any(sound.values()):  # nothing to tell them apart by but validation
-        sound = _shares(candidates, admissible(candidates), data)
-    keys = [key for key in sound if sound[key] or not key[0]]
-    numbers, (learners, models, _) = [key[0] for key in keys], zip(*map(member, keys), strict=True)
-    free_run = np.array([sound[key] for key in keys])
+    sound = _sound_members(candidates, core, data, output)
+    numbers = [key[0] for key in sound]
+    learners = [each.learner for each, _ in sound.values() if each.learner]
+    models = [each.model for each, _ in sound.values()]
+    free_run = np.array([weight for _, weight in sound.values()])
     free_run /= free_run.sum()
 
     part = data.most_telling(_CALIBRATION_ROWS)
@@ -105,7 +96,37 @@ def select(
     excess = max(error**2 - stated, 0.0)
     bounded = candidates[numbers[free_run.argmax()]].stability == Stability.BOUNDED
     weights = ahead / ahead.sum(), free_run
-    return Selection(list(learners[1:]), *weights, errors, error, excess, bounded)
+    return Selection(learners, *weights, errors, error, excess, bounded)
+
+
+def _sound_members(
+    candidates: Sequence[Candidate], core: Model, data: EstimationData, output: int
+) -> dict[_Key, tuple[_Member, float]]:
+    """The core, and the others that can simulate their training inputs, with their weights."""
+
+    @cache
+    def member(key: _Key) -> _Member:
+        learner = key[1]() if key[0] else None
+        model = learner.model() if learner else core
+        return _Member(learner, model, *_trial(model, candidates[key[0]], data, output))
+
+    def misfit(shares: dict[_Key, float]) -> float:
+        total = sum(weight * member(key).misfit for key, weight in shares.items())
+        return total / sum(shares.values()) if any(shares.values()) else np.inf
+
+    usable = admissible(candidates)
+    shares = first = _shares(candidates, usable, data)
+    for _ in range(_ROUNDS):
+        limit = _HOPELESS * min(member(key).misfit for key in shares if shares[key])
+        passed = {key: member(key).sound and member(key).misfit <= limit for key in shares}
+        kept = {key: weight * passed[key] for key, weight in shares.items()}
+        usable[list({key[0] for key in shares} - {key[0] for key in shares if passed[key]})] = False
+        if sum(kept.values()) > 1 - _SLIGHT or not usable.any():
+            break
+        shares = _shares(candidates, usable, data)
+    if misfit(kept) > _SPOILT * misfit(first):  # what would replace them is worse still
+        kept = first
+    return {key: (member(key), weight) for key, weight in kept.items() if weight or not key[0]}
 
 
 def _shares(
@@ -131,17 +152,18 @@ def _shares(
     return {core: 0.0} | {key: share / sum(kept.values()) for key, share in kept.items()}
 
 
-def _is_sound(model: Model, candidate: Candidate, data: EstimationData, output: int) -> bool:
-    """Whether it simulates its own training inputs, and rests where the plant rested.
+def _trial(
+    model: Model, candidate: Candidate, data: EstimationData, output: int
+) -> tuple[float, bool]:
+    """Its training error, and whether it keeps its promise and rests where the plant rested.
 
     A last refinement, or the step from folds to all the data, may have spoilt it.
     """
-    error = rms(_errors(model, data, output)) + EXACT
+    error = after_rest = rms(_errors(model, data, output)) + EXACT
     if (waiting := data.unmeasured_rest()) is not data:
-        error_after_rest = rms(_errors(model, waiting, output))
-        if error_after_rest > _SPOILT * error:
-            return False
-    return error <= _SPOILT * (candidate.error + EXACT)
+        after_rest = rms(_errors(model, waiting, output))
+    sound = after_rest <= _SPOILT * error and error <= _SPOILT * (candidate.error + EXACT)
+    return max(error, after_rest), sound
 
 
 def _errors(model: Model, data: EstimationData, output: int, free: bool = True) -> Floats:
