@@ -99,7 +99,7 @@ def test_memory_levels_off_over_a_million_samples_with_gaps_idling_and_repeats()
     y[::997], u[30_000:30_050] = np.nan, np.nan
     model, sizes, traced = Identifier(), [], []
     for lap in range(20):
-        if lap == 3:
+        if lap == 8:  # tracing is slow
             tracemalloc.start()
         model.learn(u, y)
         assert np.isfinite(model.forecast(u[:10], return_std=True)).all()

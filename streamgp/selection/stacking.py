@@ -17,7 +17,7 @@ from streamgp.selection.correlation import autocorrelation_time
 
 _RIDGE, _LARGEST_RIDGE = 10.0, 1.0
 EXACT = 1e-5  # a standardised error below which more digits earn nothing
-_WORTHWHILE = 0.03  # the share of the objective that further members must take off
+WORTHWHILE = 0.03  # the share of the objective that further members must take off
 
 
 class Stack(NamedTuple):
@@ -42,10 +42,10 @@ class Stack(NamedTuple):
         weights = nnls(np.vstack([root, np.ones(len(root))]), target, maxiter=100 * len(root))[0]
         return weights / weights.sum()
 
-    def gains_on(self, first: int) -> bool:
+    def gains_on(self, first: int, share: float = WORTHWHILE) -> bool:
         """Whether the candidates after the `first` ones are worth their cost."""
         alone = Stack(self.products[:first, :first], self.ridge)
-        return self.objective(self.weights()) < (1 - _WORTHWHILE) * alone.objective(alone.weights())
+        return self.objective(self.weights()) < (1 - share) * alone.objective(alone.weights())
 
     @property
     def _penalised(self) -> Floats:

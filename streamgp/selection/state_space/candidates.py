@@ -18,7 +18,7 @@ from streamgp.options import Options
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.members import error_table
-from streamgp.selection.stacking import Stack
+from streamgp.selection.stacking import WORTHWHILE, Stack
 from streamgp.selection.state_space import starts
 from streamgp.selection.state_space.estimation import Estimate, improve
 from streamgp.selection.state_space.experiment import Experiment
@@ -32,6 +32,7 @@ _ROWS = 8192
 _FEWEST_MEASURED = 40
 _UNITS = 6
 _FAR_BEHIND = 5.0  # a ratio of errors
+_WORTH_STREAMING = 0.15  # of the squared error; in a stream, members slow every sample down
 _UNSURE = 0.15  # the stacking ridge from which one fold cannot rule the family out
 _TRIAL, _LINEAR, _NONLINEAR, _FINAL = 4, 16, 40, 12  # iterations
 _SAMPLES_A_PARAMETER = 8  # of the ARX model that a fit starts from
@@ -97,7 +98,8 @@ def state_space_candidates(
     errors = np.sqrt(stack.products.diagonal())
     behind = errors[len(rivals) :].min(initial=np.inf) > _FAR_BEHIND * errors.min()
     unsure = thorough and not behind and Stack.of(error_table(rivals)).ridge > _UNSURE
-    if recipes and not unsure and not stack.gains_on(len(rivals)):
+    worthwhile = WORTHWHILE if thorough else _WORTH_STREAMING
+    if recipes and not unsure and not stack.gains_on(len(rivals), worthwhile):
         return []
     if thorough or not recipes:
         recipes, stack = race(probes + others)
