@@ -179,3 +179,17 @@ def test_the_ledger_stays_small_and_counts_everything():
     first, *events = ledger.notices()
     assert first.text.startswith("1,004 samples") and "500-504" in first.text
     assert len(ledger.entries[0, "outlier"].ranges) == MOST_RANGES and len(events) == MOST_EVENTS
+
+
+def test_an_old_model_sets_spikes_aside_again_once_loud_noise_has_passed():
+    plant, random, model = PLANTS["saturating"], np.random.default_rng(0), Identifier()
+    model.learn(*plant.record(2000, random))
+    model.freeze()
+    model.learn(*plant.record(300_000, random))
+    core = model.stream.supervisor.core
+    core.learners[0].stated_noise = 2.0  # as a spell of another plant leaves it
+    core.renew()
+    u, y = plant.record(3000, random)
+    y[2000::50] += 6.0
+    model.learn(u, y)
+    assert faults.noticed(model, "set aside as outliers") and plant.error(model) < 0.005

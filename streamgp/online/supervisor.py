@@ -36,6 +36,7 @@ _LOOK_BACK = 2048  # samples between trials of the former plants, while nothing 
 _SHORT_BLOCK = 64  # samples
 _HISTORY = 200
 _MILD = 3.0  # a ratio of mean square errors that widening may answer without a refit
+_CALMER = 4.0  # a ratio of noise variances
 _SHORT_MEMORY = 2048  # samples; a model that forgets sooner cannot wait for a verdict
 _SURELY_FAILED = 48  # swings that the model expected, and that the output did not answer
 _SURPRISE_WORK = 6e4
@@ -187,7 +188,12 @@ class Supervisor(Running):
         for output, monitor in enumerate(self.monitors):
             monitor.reading = screened.readings[output]
             suspect = not screened.resting and monitor.observe(reference, output, screened)
-            monitor.state_noise(self.core.learners[output], reference.posteriors[output])
+            learner, posterior = self.core.learners[output], reference.posteriors[output]
+            monitor.state_noise(learner, posterior)
+            # An old model's reference is seldom renewed, and would go on excusing wild values.
+            level = learner.stated_noise or posterior.residual_noise
+            if posterior.stated_noise > _CALMER * level:
+                self.core.renew()
             if suspect and not (self.schedule.batch or self.core.pinned):
                 held = block._replace(record=block.record.copy())
                 monitor.suspects = [*monitor.suspects[1 - MOST_BLOCKS :], held]
