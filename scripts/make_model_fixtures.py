@@ -69,10 +69,19 @@ def two_outputs():
     return model.fit(np.column_stack([u, v]), y)
 
 
+def state_space():
+    u, y = plant(300)
+    model = Identifier().fit(u, np.tanh(y) + 0.1 * np.random.default_rng(1).standard_normal(300))
+    if "state_space" not in [member.family for member in model.members["y0"]]:
+        raise SystemExit("the record gave no state-space member")
+    return model
+
+
 def write_kinds(folder):
     folder.mkdir(exist_ok=True)
     expected = {}
-    for make in (changed_plant, isotropic, forked, integrating_averaged, saturating, two_outputs):
+    kinds = changed_plant, isotropic, forked, integrating_averaged, saturating, two_outputs
+    for make in (*kinds, state_space):
         make().save(path := folder / f"{make.__name__}.model")
         model = streamgp.load(path)
         u = np.random.default_rng(9).uniform(-2, 2, (30, len(model.input_names)))

@@ -122,8 +122,9 @@ def check_folder(folder, tmp_path):
         assert np.all((ratio < 1.1) & (ratio != 1)), path.name
 
 
-def test_each_kind_of_model_in_format_1_predicts_as_it_did(tmp_path):
-    check_folder(FORMATS / "version-1", tmp_path)
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_each_kind_of_model_in_each_format_predicts_as_it_did(version, tmp_path):
+    check_folder(FORMATS / f"version-{version}", tmp_path)
 
 
 def test_the_models_beside_the_records_predict_as_they_did(data_folder, tmp_path):
