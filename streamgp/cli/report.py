@@ -35,15 +35,15 @@ def run(arguments: argparse.Namespace) -> None:
     require("matplotlib", "the report")
     model = streamgp.load(arguments.model)
     u, y = read_for_model(arguments, model)
-    assessment = Assessment(model, u, y, init=arguments.init, band=arguments.band)
+    digest = file_hash(arguments.model)
+    assessment = Assessment(
+        model, u, y, init=arguments.init, band=arguments.band, model_hash=digest
+    )
     source = "standard input" if arguments.files == "-" else Path(arguments.files).name
     rows = arguments.rows
     part = f", rows {rows.start}:{rows.stop or ''}" if rows.start or rows.stop else ""
-    sources = {
-        "Model SHA-256": file_hash(arguments.model),
-        "Model file": Path(arguments.model).name,
-    }
-    sources |= {"Record": source, "Rows": f"{rows.start or 0} to {rows.stop or 'the end'}"}
+    sources = {"Model file": Path(arguments.model).name, "Record": source}
+    sources |= {"Rows": f"{rows.start or 0} to {rows.stop or 'the end'}"}
     if Path(arguments.files).is_file():
         sources["Record SHA-256"] = file_hash(arguments.files)
     write_text(

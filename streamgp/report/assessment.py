@@ -60,11 +60,12 @@ class Assessment:
         init: int = 50,
         linear: ARX | None = None,
         band: int | None = None,
+        model_hash: str | None = None,  # of its file, if it was loaded from one
     ) -> None:
         self.predictor, self.columns = model.predictor(), model.columns
         self.summary, self.history = model.summary(), model.history
         self.notices, self.n_learned = model.notices, model.n_samples
-        self._retained = model.retained()
+        self.model_hash, self._retained = model_hash or _saved_hash(model), model.retained()
         self._ensemble = model.stream.model()
         self.held_out = self._ensemble.weights.calibration.error
         self.sample_time, self.units = model.options.sample_time, model.units
@@ -92,10 +93,6 @@ class Assessment:
         return "one step ahead" if self.u is None or unstable else "free run"
 
     # What the model was learned from
-
-    @cached_property
-    def model_hash(self) -> str:
-        return _saved_hash(self.model)
 
     @cached_property
     def training_share(self) -> float:

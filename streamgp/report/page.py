@@ -149,7 +149,7 @@ def _provenance(assessment: Assessment, sources: Mapping[str, str]) -> str:
     seen = f"yes, {assessment.training_share:.0%} of it" if assessment.is_training_data else "no"
     if (kept := assessment.retained_share) < 1:
         seen += f", as far as the {kept:.0%} of the training samples that the model keeps can show"
-    rows = {"Model SHA-256": sources.get("Model SHA-256") or assessment.model_hash, **sources}
+    rows = {"Model SHA-256": assessment.model_hash, **sources}
     rows |= {
         "Learned from": f"{assessment.n_learned:,} samples",
         "Record is training data": seen,
