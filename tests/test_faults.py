@@ -30,6 +30,7 @@ CASES = [
     (faults.impulses, "saturating", fitted),
     (faults.flat_start, "saturating", fitted),
     (faults.held_values, "saturating", streamed),
+    (faults.flat_start, "saturating", streamed),
 ]
 
 

@@ -24,10 +24,13 @@ _FEWEST_CHUNKS = 3  # of an upset
 _IN_A_RECORD, _IN_AN_OPENING = (3.5, WILD_SHARE), (2.0, WILD_SHARE / 10)
 
 
-def review(predictor: LagGP, sample: EstimationData, untested: int) -> Iterator[tuple[Flags, str]]:
+def review(
+    predictor: LagGP, sample: EstimationData, untested: int | None
+) -> Iterator[tuple[Flags, str]]:
     """Flags (n, S) or (n, q) of what to set aside, each with its reason.
 
     Upsets are sought before sample `untested`. The later ones have passed the test for a change.
+    With None, the plant may just have changed, and only values that stand still are sought.
     """
     record, q = sample.record.copy(), sample.outputs
 
@@ -39,6 +42,8 @@ def review(predictor: LagGP, sample: EstimationData, untested: int) -> Iterator[
     if (record[1:, :q] == record[:-1, :q]).any():
         for test, reason in ((sensors.held, "held"), (sensors.frozen, "failed")):
             yield blanked(np.column_stack([test(record, o, q) for o in range(q)])), reason
+    if untested is None:
+        return
     gross, is_output = blanked(sensors.gross(record, q)), np.arange(record.shape[1]) < q
     yield gross & is_output, "outlier"
     yield gross & ~is_output, "glitch"

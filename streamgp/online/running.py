@@ -120,7 +120,7 @@ class Running:
         self.ledger.set_aside(signal, reason, times)
         self.withdrawn += len(times)
 
-    def reviewed(self, since: int, untested: int) -> tuple[EstimationData, bool]:
+    def reviewed(self, since: int, untested: int | None) -> tuple[EstimationData, bool]:
         """The retained samples, and whether hindsight has just set any of them aside."""
         sample, before = self.kept.sample(self.outputs, since), self.withdrawn
         for wrong, reason in review(self.core.reference, sample, untested):

@@ -348,7 +348,7 @@ class Supervisor(Running):
 
     def _request(self, cause: str, outputs: Flags, now: int) -> Request:
         if cause == "alarm":  # hindsight would take the new plant for an upset
-            sample, spoilt = self.kept.sample(self.outputs), False
+            sample, spoilt = self.reviewed(0, None)
         else:
             # A batch is searched for upsets once, or they could nibble away any share of it.
             untested = (now if cause == "request" else 0) if self.schedule.batch else MATURE
