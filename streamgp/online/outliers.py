@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
+from streamgp.models.lag_gp import bands
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.models.lag_gp.step import LONGEST_GLITCH, WILD, WILD_SHARE
@@ -18,6 +19,7 @@ from streamgp.selection.data import has_moved
 from streamgp.signals.taps import complete_rows
 
 EXTREME = 8.0  # standard deviations of a signal
+FAR = 4.0  # likewise: more than a model errs for want of a few lags
 MAD = 1.4826  # a Gaussian's standard deviation over its median absolute value
 
 
@@ -50,13 +52,17 @@ class Residuals(NamedTuple):
         steps = [sensors.resolution(values) for values in self.record.T[: len(noise)]]
         return np.maximum(least_limits(noise), 1.5 * np.minimum(steps / units(self.predictor), 3.0))
 
-    def explicable(self, output: int) -> Flags:
-        """(n,): where an error may be the model's, as an input is missing or new to it."""
+    def excuses(self, output: int) -> Floats:
+        """(n,): how large an error may be the model's own.
+
+        Where lags are only guessed, that is the output's range. Where an input is new, any size.
+        """
         structure, q = self.predictor.posteriors[output].structure, self.errors.shape[1]
         reads, gaps = structure.reads[structure.reads[:, 0] >= q], np.isnan(self.record).all(axis=1)
         missing = ~complete_rows(self.record, reads) if len(reads) else False
         guessed = _after(np.asarray(gaps), structure.memory + 1)  # as at the start of a record
-        return (on_new_ground(structure, self.record, q) | missing | guessed)[len(self.history) :]
+        new = on_new_ground(structure, self.record, q)
+        return np.where(new, np.inf, FAR * (missing | guessed))[len(self.history) :]
 
     def bursts(self, limits: Floats) -> Flags:
         """(n, q): the runs of wild values after which the output is at once where it would be.
@@ -67,7 +73,7 @@ class Residuals(NamedTuple):
         for output in np.flatnonzero((filtered > limits).any(axis=0)).tolist():
             rows, limit = np.flatnonzero(~np.isnan(self.errors[:, output])), limits[output]
             without, believed = filtered[rows, output], np.abs(self.errors[rows, output])
-            explicable = self.explicable(output)[rows]
+            excuses = self.excuses(output)[rows]
             for start, stop in sensors.runs(without > limit, bridge=2):
                 # A filter that has merely lost the output errs wildly, but a believer does not.
                 sizes = np.sort(believed[start:stop][without[start:stop] > limit])
@@ -79,9 +85,21 @@ class Residuals(NamedTuple):
                 else:  # the end is not in sight
                     wrong = usual > (limit if len(sizes) <= LONGEST_GLITCH else max(limit, 0.5))
                 short = stop - start <= 2 * LONGEST_GLITCH  # then the values between are good
-                blamed = rows[start:stop][without[start:stop] > short * limit]
-                found[blamed, output] = wrong and not explicable[start]
+                blamed = rows[start:stop][without[start:stop] > max(short * limit, excuses[start])]
+                found[blamed, output] = wrong
         return found
+
+    def beyond_doubt(self, wrong: Flags, noise: Floats) -> Flags:
+        """Those of the wrong values (n, q) that the model's own uncertainty does not explain."""
+        if not wrong.any():
+            return wrong
+        block, predictor = self.block.copy(), self.predictor
+        block[:, : len(noise)][wrong] = np.nan
+        mean, filled = predictor.fill(self.history, block)
+        spread = np.sqrt(bands.variance(predictor.posteriors, filled, np.ones_like(wrong), 1))
+        sure = spread < 2 * noise * units(predictor)
+        apart = np.abs(self.block[:, : len(noise)] - mean)
+        return wrong & (sure | (apart > WILD * np.minimum(spread, units(predictor))))
 
 
 def on_new_ground(structure: OutputPrior, record: Floats, outputs: int) -> Flags:

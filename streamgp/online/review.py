@@ -13,10 +13,12 @@ from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.step import WILD, WILD_SHARE
 from streamgp.online import sensors
 from streamgp.online.outliers import Residuals, least_limits, typical, units
-from streamgp.online.screening import can_judge
+from streamgp.online.screening import MATURE, can_judge
 from streamgp.selection.data import EstimationData
+from streamgp.selection.lag_gp.folds import fold_learners, leaving_out
 
 _PIECE = 1000  # rows after which the filter believes the record again; off the blocks' grid
+_MEMORABLE = range(MATURE, 8 * MATURE + 1)  # rows, of which a model can learn a burst by heart
 _CHUNK = 32  # rows
 _FEWEST_CHUNKS = 3  # of an upset
 # A ratio of typical errors, and the least error in standard deviations, that make an upset. A
@@ -66,6 +68,24 @@ def review(
             outliers[rows] = piece.bursts(piece.limits(np.maximum(noise, typical(piece.errors))))
     yield blanked(upsets), "upset"
     yield blanked(outliers), "outlier"
+    if len(sample) in _MEMORABLE:
+        yield blanked(_masked(predictor, record, sample)), "outlier"
+
+
+def _masked(predictor: LagGP, record: Floats, sample: EstimationData) -> Flags:
+    """Bursts that the model has learned by heart: each fold is judged by the others' weights."""
+    pairs = [(each.structure, each.active) for each in predictor.posteriors]
+    learners = [leaving_out(fold_learners(*pair, sample, record)) for pair in pairs]
+    found = np.zeros((len(record), sample.outputs), dtype=bool)
+    for (start, stop), *others in zip(sample.folds, *learners, strict=True):
+        judge = LagGP([each.posterior() for each in others])
+        noise = np.sqrt([each.noise for each in judge.posteriors])
+        for rows, piece in _residuals(judge, record, sample):
+            wild = (np.abs(piece.errors) > least_limits(noise)).any()
+            if wild and rows.start < stop and start < rows.stop:
+                limits = piece.limits(np.maximum(noise, typical(piece.errors)))
+                found[rows] |= piece.beyond_doubt(piece.bursts(limits), noise)
+    return found
 
 
 def _residuals(

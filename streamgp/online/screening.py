@@ -5,18 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.models.lag_gp import bands
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.step import LONGEST_GLITCH, WILD, WILD_SHARE, Reading
 from streamgp.online import sensors
 from streamgp.online.ledger import Ledger
-from streamgp.online.outliers import EXTREME, Residuals, least_limits, typical, units
+from streamgp.online.outliers import EXTREME, FAR, Residuals, least_limits, typical, units
 from streamgp.selection.data import has_moved
 
 MATURE = 512  # rows from which on a model knows what to expect of the plant
 _FEWEST_ROWS = 12  # to call a value wrong
 _STILL = 0.1  # a signal's range at rest, in its standard deviations
-_ANSWER = 4.0  # standard deviations of an output
 _DISTURBED = 2.0  # a ratio of mean square errors
 
 
@@ -112,7 +110,7 @@ def _stuck(found: Residuals, noise: Floats) -> Flags:
                 apart = np.maximum(apart, 0.0)
             driven = (np.abs(np.diff(found.block[start:stop, q:], axis=0)) > 0).any()
             far = np.quantile(np.abs(apart), 0.9) > (limit if driven else max(limit, EXTREME))
-            known = not found.explicable(output)[start:stop].all()
+            known = not found.excuses(output)[start:stop].all()
             if far and known and _may_be_coarse(found, output, start):
                 far = np.median(np.abs(found.errors[start:stop, output])) > limit / 2
             wrong[start:stop, output] = far and known
@@ -133,7 +131,7 @@ def _unanswered(found: Residuals, noise: Floats) -> Flags:
     wrong, q, predictor = np.zeros(found.block.shape, dtype=bool), len(noise), found.predictor
     offsets, gains = predictor.scaling
     sizes = np.abs(found.block[:, : len(gains)] - offsets) * gains
-    if (typical(sizes[:, :q]) > _ANSWER).any():
+    if (typical(sizes[:, :q]) > FAR).any():
         return wrong
     wild = np.abs(found.errors) > least_limits(noise)
     read = {signal for output in range(q) for signal, _ in predictor.reads(output) if signal >= q}
@@ -145,8 +143,8 @@ def _unanswered(found: Residuals, noise: Floats) -> Flags:
                 felt = wild[after].any() or sizes[start, signal] > EXTREME**2
                 others = np.abs(found.filled[:, signal] - offsets[signal]) * gains[signal]
                 usual = others[others <= EXTREME].max(initial=_STILL * extreme.all())
-                apart = _STILL <= usual < sizes[start, signal] / _ANSWER
-                answered = (sizes[after, :q] > _ANSWER).any()
+                apart = _STILL <= usual < sizes[start, signal] / FAR
+                answered = (sizes[after, :q] > FAR).any()
                 wrong[start:stop, signal] = felt and apart and not answered
     return wrong
 
@@ -163,7 +161,7 @@ def _dead(found: Residuals, noise: Floats) -> Flags:
             expected = free_run(found, start, output)[rows].std() / unit > limits[output] / 3
             values = found.block[rows, output] - np.median(found.block[rows, output])
             white = np.mean(np.sign(values[1:]) != np.sign(values[:-1])) > 0.35
-            if expected and white and not found.explicable(output)[rows].all():
+            if expected and white and not found.excuses(output)[rows].all():
                 everywhere = len(found.history) + rows
                 wrong[rows, output] = sensors.is_noise(found.record, output, q, everywhere, True)
     return wrong
@@ -172,19 +170,11 @@ def _dead(found: Residuals, noise: Floats) -> Flags:
 def _outliers(found: Residuals, noise: Floats, young: Flags) -> Flags:
     """Bursts that are wild beside the block's other errors, and beyond what the model doubts."""
     lately = np.minimum(typical(found.errors), typical(found.filtered(found.limits(noise))))
-    wrong = found.bursts(np.maximum(found.limits(np.maximum(noise, lately)), young * _ANSWER))
+    wrong = found.bursts(np.maximum(found.limits(np.maximum(noise, lately)), young * FAR))
     for output in np.flatnonzero(young):
         for start, stop in sensors.runs(wrong[:, output]):
             wrong[start:stop, output] = stop - start <= LONGEST_GLITCH
-    if wrong.any():
-        block, predictor = found.block.copy(), found.predictor
-        block[:, : len(noise)][wrong] = np.nan
-        mean, filled = predictor.fill(found.history, block)
-        spread = np.sqrt(bands.variance(predictor.posteriors, filled, np.ones_like(wrong), 1))
-        sure = spread < 2 * noise * units(predictor)
-        apart = np.abs(found.block[:, : len(noise)] - mean)
-        wrong &= sure | (apart > WILD * np.minimum(spread, units(predictor)))
-    return wrong
+    return found.beyond_doubt(wrong, noise)
 
 
 def _is_at_rest(found: Residuals) -> bool:

@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from streamgp.compiled import Floats
+from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp.fitting import Fit
@@ -30,18 +32,13 @@ class Folds:
     def __init__(self, fit: Fit, rating: Rating, data: EstimationData) -> None:
         self.data, self._regularisations = data, rating.regularisations
         self.optimism, self.nonlinear = optimism(fit, rating), bool(fit.structure.window)
-        self._parts = _learn_parts(fit, data)
-        gram = np.sum([part.gram for part in self._parts], axis=0)
-        self._whole = replace(self._parts[0], gram=gram, rows=sum(p.rows for p in self._parts))
+        self._parts = fold_learners(fit.output_prior, fit.active, data, data.record)
+        self._whole = _total(self._parts)
 
     @cached_property
     def held_out(self) -> list[Posterior]:
         """For each fold, what the other folds teach."""
-        posteriors, whole = [], self._whole
-        for part, fold in zip(self._parts, self.data.folds, strict=True):
-            rest = replace(whole, gram=whole.gram - part.gram, rows=whole.rows - part.rows)
-            posteriors.append(self._refined(rest, fold))
-        return posteriors
+        return list(map(self._refined, leaving_out(self._parts), self.data.folds))
 
     @cached_property
     def learner(self) -> OutputLearner:
@@ -108,12 +105,24 @@ def stability(means: Sequence[MeanFunction], length: int) -> Stability:
     return Stability.INTEGRATING if sums.any() else Stability.BOUNDED
 
 
-def _learn_parts(fit: Fit, data: EstimationData) -> list[OutputLearner]:
-    """A learner for each fold. All hold the same windows: the fit's and the novel ones."""
-    prior, record = fit.output_prior, data.record
-    active = fit.active.copy(prior.capacity)
+def leaving_out(parts: list[OutputLearner]) -> list[OutputLearner]:
+    """For each part, a learner of all the others."""
+    whole = _total(parts)
+    return [replace(whole, gram=whole.gram - p.gram, rows=whole.rows - p.rows) for p in parts]
+
+
+def _total(parts: list[OutputLearner]) -> OutputLearner:
+    gram = np.sum([part.gram for part in parts], axis=0)
+    return replace(parts[0], gram=gram, rows=sum(part.rows for part in parts))
+
+
+def fold_learners(
+    prior: OutputPrior, windows: ActiveSet, data: EstimationData, record: Floats
+) -> list[OutputLearner]:
+    """A learner for each fold of a record. All hold the given windows and the novel ones."""
+    active = windows.copy(prior.capacity)
     phi = active.extend(prior.points(record), prior.threshold, 0, prior.capacity)[0]
-    added = slice(fit.active.size, active.size)
+    added = slice(windows.size, active.size)
     active.origins[added] = data.times[active.origins[added]]
     matrix, used = prior.design(record, phi), prior.learnable(record) & data.real
     parts = []
