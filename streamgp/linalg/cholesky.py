@@ -20,15 +20,29 @@ def factorise(gram: Floats, ridge: Floats, tied: Ints = NO_TIES) -> Floats:
     """
     for jitter in _JITTERS:
         matrix = np.array(gram, order="C")
-        diagonal = matrix.reshape(-1)[:: len(matrix) + 1]
-        diagonal += jitter * np.abs(diagonal) + ridge
-        if len(tied):
-            diagonal[tied + 1] += ridge[tied]
-            matrix[tied, tied + 1] -= ridge[tied]
-        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        _add_ridge(matrix, ridge, tied, jitter)
+        lower, failed = lapack.dpotrf(matrix.T, lower=True, clean=False, overwrite_a=True)
         if not failed:
             return lower.T
     raise np.linalg.LinAlgError("the information matrix is not positive definite")
+
+
+@kernel
+def _add_ridge(matrix: Floats, ridge: Floats, tied: Ints, jitter: float) -> None:
+    """In place, and with zeros below the diagonal."""
+    for i in range(matrix.shape[0]):
+        matrix[i, i] += jitter * abs(matrix[i, i]) + ridge[i]
+        for j in range(i):
+            matrix[i, j] = 0.0
+    for i in tied:
+        matrix[i + 1, i + 1] += ridge[i]
+        matrix[i, i + 1] -= ridge[i]
+
+
+def regress(gram: Floats, moments: Floats, ridge: Floats | float) -> Floats:
+    """(gram + diag(ridge))⁻¹ b for each row b of moments (k, D), or for one vector."""
+    factor = factorise(gram, ridge + np.zeros(len(gram)))
+    return solve(factor, whiten(factor, moments))
 
 
 def solve(factor: Floats, right: Floats) -> Floats:

@@ -59,17 +59,17 @@ class ShiftedMatrix(NamedTuple):
         of used rows. So only the undelayed columns need a matrix product: n c D operations
         instead of n D² / 2.
         """
-        bordered = np.concatenate(([False], used, [False]))
-        edges = np.flatnonzero(bordered[1:] != bordered[:-1])
+        bordered = np.zeros(len(used) + 2, dtype=bool)
+        bordered[1:-1] = used
+        edges = (bordered[1:] != bordered[:-1]).nonzero()[0]
         if not len(edges):
             return
-        starts, stops = edges[::2], edges[1::2]
-        first, last, size = int(starts[0]), int(stops[-1]), len(self.channel)
+        first, last, size = int(edges[0]), int(edges[-1]), len(self.channel)
         shifted_cost = (last - first) * len(self.channels) + 4 * len(edges) * size
         if size > len(self.channels) > 1 and shifted_cost < np.count_nonzero(used) * (size + 24):
             undelayed = self._cross(self.channels, used, first, last)
-            ends = self.rows(starts), self.rows(stops - 1)
-            _add_diagonals(undelayed, *ends, self.channel, self.delay, gram)
+            edges[1::2] -= 1
+            _add_diagonals(undelayed, self.rows(edges), self.channel, self.delay, gram)
             return
         times = np.flatnonzero(used)
         for start in range(0, len(times), 4096):
@@ -144,11 +144,11 @@ def _add_products(
 
 @kernel
 def _add_diagonals(
-    undelayed: Floats, firsts: Floats, lasts: Floats, channel: Ints, delay: Ints, gram: Floats
+    undelayed: Floats, ends: Floats, channel: Ints, delay: Ints, gram: Floats
 ) -> None:
     """G[f, g] = G[f-1, g-1] + Σ_runs (first[f] first[g] - last[f-1] last[g-1]), added to gram.
 
-    undelayed (c, D) holds the rows of G with no delay; firsts and lasts (runs, D) hold the
+    undelayed (c, D) holds the rows of G with no delay; ends (2 runs, D) holds the
     first and the last row of each run.
     """
     size = channel.size
@@ -163,8 +163,8 @@ def _add_diagonals(
             for i in range(source.size):
                 band[i] = source[i]
         else:
-            for run in range(firsts.shape[0]):
-                first, last = firsts[run, f:], lasts[run, f - 1 :]
+            for run in range(0, ends.shape[0], 2):
+                first, last = ends[run, f:], ends[run + 1, f - 1 :]
                 gained, lost = first[0], last[0]
                 for i in range(first.size):
                     band[i] += gained * first[i] - lost * last[i]

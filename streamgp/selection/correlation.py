@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Floats, kernel
+from streamgp.linalg.cholesky import dot
 
 
 def autocorrelation_time(errors: Floats) -> float:
@@ -10,12 +11,17 @@ def autocorrelation_time(errors: Floats) -> float:
 
     This is 1 + 2 Σ ρ(lag), summed over doubling lags until the correlation has died away.
     """
-    power, estimate = errors @ errors + 1e-300, 1.0
+    return _autocorrelation_time(np.ascontiguousarray(errors))
+
+
+@kernel
+def _autocorrelation_time(errors: Floats) -> float:
+    power, estimate = dot(errors, errors) + 1e-300, 1.0
     lag, chance = 1, 3 / np.sqrt(len(errors) + 1)
     while lag < len(errors) // 8:
-        correlation = float(errors[lag:] @ errors[:-lag] / power)
+        correlation = dot(errors[lag:], errors) / power
         if correlation < max(0.05, chance):
             break
         estimate += 2 * correlation * lag * 0.75  # the trapezoid from this lag to twice it
         lag *= 2
-    return float(estimate)
+    return estimate

@@ -6,7 +6,7 @@ from streamgp.compiled import Floats
 from streamgp.linalg.cholesky import factorise, inverse_diagonal, solve, whiten
 from streamgp.options import Options
 from streamgp.selection.data import EstimationData
-from streamgp.signals.taps import CONSTANT, Tap, complete_rows, samples_read, tap_array
+from streamgp.signals.taps import CONSTANT, Tap, complete_rows, samples_read
 
 _LAGS = 8
 _SIGNIFICANT = 3.0  # standard errors
@@ -90,7 +90,7 @@ def _follows_outputs(data: EstimationData, signal: int) -> bool:
 
 def _complete(data: EstimationData, taps: tuple[Tap, ...]) -> Floats | None:
     """The taps' values (K, n) on the rows without gaps, if there are enough of those."""
-    used = complete_rows(data.record, np.array(sorted(samples_read(tap_array(taps)))))
+    used = complete_rows(data.record, np.array(sorted(samples_read(taps))))
     return data.values(taps)[:, used] if used.sum() >= 2 * len(taps) else None
 
 

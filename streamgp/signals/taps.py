@@ -20,11 +20,11 @@ def tap_array(taps: Iterable[Tap]) -> Ints:
     return np.array(list(taps), dtype=np.int64).reshape(-1, 3)
 
 
-def samples_read(taps: Ints, depth: int = 1) -> set[tuple[int, int]]:
+def samples_read(taps: Iterable[Tap], depth: int = 1) -> set[tuple[int, int]]:
     """Every (signal, lag) that the taps read when each is delayed by 0 .. depth - 1."""
     return {
         (signal, lag + delay)
-        for signal, lag, differenced in taps.tolist()
+        for signal, lag, differenced in taps
         if signal >= 0
         for delay in range(depth + differenced)
     }

@@ -118,10 +118,9 @@ class ActiveSet:
         """Take the most novel of points (n, r) until none is; also returns the novelty left."""
         columns, chosen = np.empty((capacity, len(points))), np.empty(capacity, dtype=np.int64)
         size, left = _pivot(np.array(points.T, order="C"), threshold, columns, chosen)
-        active, chosen = cls.empty(points.shape[1], size), chosen[:size]
-        active.centres[:], active.origins[:], active.size = points[chosen].T, times[chosen], size
-        active.factor[:] = np.triu(columns[:size, chosen])
-        return active, left
+        chosen, places = chosen[:size], np.arange(size)
+        factor = np.where(places >= places[:, None], columns[:size].take(chosen, axis=1), 0.0)
+        return cls(points.T.take(chosen, axis=1), factor, times[chosen], size), left
 
     def copy(self, capacity: int) -> "ActiveSet":
         """The same windows, with room for `capacity`."""

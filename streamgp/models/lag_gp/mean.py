@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -46,9 +47,9 @@ class MeanFunction:
     @property
     def memory(self) -> int:
         """The longest lag."""
-        windowed = self.reads[self.projection.any(axis=0), 1].max(initial=0)
-        own = max(self.reads[:, 1].max(initial=0), windowed + len(self.heights) - 1)
-        return max([int(own), *(each.memory for each in self.base)])
+        lags, delay = self.reads[:, 1].tolist(), len(self.heights) - 1
+        windowed = max(compress(lags, self.projection.any(axis=0).tolist()), default=0)
+        return max([*lags, windowed + delay, *(each.memory for each in self.base)])
 
     def times(self, factor: float) -> "MeanFunction":
         """own(t), scaled."""
@@ -108,17 +109,22 @@ class MeanFunction:
 
 
 def slopes(points: Floats, centres: Floats, heights: Floats) -> Floats:
-    """∂f_h / ∂z_d at points (n, r), shape (r, n, H), for f_h = Σ_m heights[h, m] k(z, Z_m)."""
-    kernels = gaussian_matrix(points, centres.T)
-    return (kernels * (centres[:, None, :] - points.T[:, :, None])) @ (2.0 * heights.T)
+    """∂f_h / ∂z_d at points (n, r), shape (r, H, n), for f_h = Σ_m heights[h, m] k(z, Z_m)."""
+    kernels, doubled = gaussian_matrix(centres.T, points), 2.0 * heights
+    out = np.empty((len(centres), len(heights), len(points)))
+    for slope, centre, along in zip(out, centres, np.ascontiguousarray(points.T), strict=True):
+        apart = np.subtract.outer(centre, along)
+        apart *= kernels
+        np.matmul(doubled, apart, out=slope)
+    return out
 
 
 @kernel
 def _add_chain(slope: Floats, projection: Floats, reads: Ints, out: Floats) -> None:
-    depth = slope.shape[2]
+    depth = slope.shape[1]
     for t in range(out.shape[0]):
         for d in range(slope.shape[0]):
             for h in range(depth):
-                outer = slope[d, t + depth - 1 - h, h]
+                outer = slope[d, h, t + depth - 1 - h]
                 for k in range(reads.shape[0]):
                     out[t, reads[k, 0], reads[k, 1] + h] += outer * projection[d, k]

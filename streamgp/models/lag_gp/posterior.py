@@ -64,29 +64,19 @@ class Posterior:
 def mean_function(structure: OutputPrior, active: ActiveSet, weights: Floats) -> MeanFunction:
     """The mean that the given weights make."""
     count, output, scale = len(structure.linear), structure.output, structure.scale
-    # A differenced target adds the last output to the prediction.
-    carried = np.array([[output, 1, 0]] * int(structure.target[0, 2]), np.int64).reshape(-1, 3)
-    taps = np.concatenate([structure.linear, carried, structure.window])
-    split = count + len(carried)
-    per_tap = np.zeros((1 + len(structure.projection), len(taps)))
-    per_tap[0, :count], per_tap[0, count:split] = weights[:count] * scale, scale
-    per_tap[1:, split:] = structure.projection
-
-    real, differenced = taps[:, 0] >= 0, taps[:, 2] == 1
-    pairs = np.concatenate([taps[real, :2], taps[differenced, :2] + (0, 1)])
-    signed = np.concatenate([per_tap[:, real], -per_tap[:, differenced]], axis=1)
-    span = structure.memory + 1
-    codes, place = np.unique(pairs[:, 0] * span + pairs[:, 1], return_inverse=True)
-    reads = np.column_stack(np.divmod(codes, span))
-    per_read = signed @ (place[:, None] == np.arange(len(codes)))
-    per_read *= structure.scaling[1, reads[:, 0]]
-
+    reads, by_sample = structure.layout.by_sample
+    per_tap = np.zeros((1 + len(structure.projection), len(by_sample)))
+    per_tap[0, :count], per_tap[0, count] = weights[:count] * scale, scale
+    per_tap[1:, count + 1 :] = structure.projection
+    offsets, gains = structure.scaling.take(reads[:, 0], axis=1)
+    both = per_tap @ by_sample
+    per_read = both[:, :-1] * gains
     by_lag = weights[count:].reshape(active.size, structure.depth).T
     return MeanFunction(
         output,
         reads,
-        structure.scaling[0, reads[:, 0]],
-        float(structure.scaling[0, output] + per_tap[0, ~real].sum()),
+        offsets,
+        float(structure.scaling[0, output] + both[0, -1]),
         per_read[0],
         per_read[1:],
         active.centres[:, : active.size].copy(),

@@ -8,9 +8,10 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.linalg.cholesky import NO_TIES
 from streamgp.linalg.shifted import ShiftedMatrix
+from streamgp.models.lag_gp.layout import Layout, layout_of
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.simulation import Simulator
-from streamgp.signals.taps import complete_rows, samples_read, tap_values
+from streamgp.signals.taps import complete_rows, tap_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +56,22 @@ class OutputPrior:
         return 1.0 / float(self.scaling[1, self.output])
 
     @cached_property
+    def layout(self) -> Layout:
+        parts = self.target, self.linear, self.window
+        (target,), linear, window = (tuple(map(tuple, taps.tolist())) for taps in parts)
+        return layout_of(target, linear, window, self.depth)
+
+    @cached_property
     def reads(self) -> Ints:
         """(k, 2): every (signal, lag) that one row needs, the target included."""
-        pairs = samples_read(self.target) | samples_read(self.linear)
+        if not self.base:
+            return self.layout.reads
+        pairs = set(self.layout.pairs)
         for each in self.base:
             delays = np.where(each.projection.any(axis=0), len(each.heights), 1).tolist()
             reads = zip(each.reads.tolist(), delays, strict=True)
             pairs |= {(signal, lag + h) for (signal, lag), count in reads for h in range(count)}
-        return np.array(sorted(pairs | samples_read(self.window, self.depth)), dtype=np.int64)
+        return np.array(sorted(pairs), dtype=np.int64)
 
     @cached_property
     def memory(self) -> int:
@@ -95,7 +104,7 @@ class OutputPrior:
 
     def design(self, record: Floats, phi: Floats) -> ShiftedMatrix:
         """[target, features] for the last len(phi) times of the record; gaps count as zero."""
-        heads, channel, delay = self._linear_channels
+        heads = self.layout.channels[0]
         values = tap_values(record, heads, self.scaling, len(record) - len(phi), 0.0)
         if self.base:
             record = record[max(len(record) - len(phi) - self.memory, 0) :]
@@ -103,21 +112,7 @@ class OutputPrior:
             values[0, first - len(record) + len(phi) :] -= self.base_values(
                 np.nan_to_num(record), first
             )
-        window, lag = np.divmod(np.arange(phi.shape[1] * self.depth), self.depth)
         return ShiftedMatrix(
             np.concatenate([values, phi.T], out=np.empty((len(heads) + phi.shape[1], len(phi)))),
-            np.concatenate([channel, len(heads) + window]),
-            np.concatenate([delay, lag]),
+            *self.layout.columns(phi.shape[1]),
         )
-
-    @cached_property
-    def _linear_channels(self) -> tuple[Ints, Ints, Ints]:
-        """Runs of up to H consecutive lags share a channel: its tap, and each tap's place."""
-        taps = np.concatenate([self.target, self.linear])
-        follows = (np.diff(taps, axis=0) == (0, 1, 0)).all(axis=1)
-        follows[:1] = False  # the target has a channel to itself
-        delays = [0]
-        for joined in follows.tolist():
-            delays.append((delays[-1] + 1) % self.depth if joined else 0)
-        delay = np.array(delays)
-        return taps[delay == 0], np.cumsum(delay == 0) - 1, delay

@@ -34,12 +34,20 @@ class Simulator(NamedTuple):
             *((o, m) for o, mean in enumerate(means) for m in mean.summands), strict=True
         )
         shapes = [(len(m.reads), *m.centres.shape, len(m.heights)) for m in parts]
+        taps, dimensions, windows, depth = map(max, zip(*shapes, strict=True))
+        count, windows = len(parts), windows + -windows % _LANES
+        reads, affine = (
+            np.zeros((count, taps, 2), np.int64),
+            np.zeros((count, 2 + dimensions, taps)),
+        )
+        centres, heights = np.zeros((count, dimensions, windows)), np.zeros((count, depth, windows))
+        for e, (part, (p, r, m, h)) in enumerate(zip(parts, shapes, strict=True)):
+            reads[e, :p], affine[e, 0, :p], affine[e, 1, :p] = part.reads, part.offsets, part.linear
+            affine[e, 2 : 2 + r, :p] = part.projection
+            centres[e, :r, :m], heights[e, :h, :m] = part.centres, part.heights
         return cls(
-            np.column_stack([owners, shapes]),
-            _stack([m.reads for m in parts]),
-            _stack([np.vstack([m.offsets, m.linear, m.projection]) for m in parts]),
-            _stack([m.centres for m in parts], _LANES),
-            _stack([m.heights for m in parts], _LANES),
+            np.array([(owner, *shape) for owner, shape in zip(owners, shapes, strict=True)]),
+            *(reads, affine, centres, heights),
             np.array([mean.output for mean in means]),
             np.array([(sum(m.bias for m in e.summands), *e.limits, np.inf) for e in means]),
             max(mean.memory for mean in means),
@@ -66,15 +74,6 @@ class Simulator(NamedTuple):
         out = np.zeros((len(filled) - first, len(self.columns)))
         _ahead(self, filled, horizon, out)
         return out
-
-
-def _stack(arrays: Sequence[np.ndarray], multiple: int = 1) -> np.ndarray:
-    shape = np.max([array.shape for array in arrays], axis=0)
-    shape[1] += -shape[1] % multiple
-    stacked = np.zeros((len(arrays), *shape), dtype=arrays[0].dtype)
-    for layer, array in zip(stacked, arrays, strict=True):
-        layer[: array.shape[0], : array.shape[1]] = array
-    return stacked
 
 
 @kernel

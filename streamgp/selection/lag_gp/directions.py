@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streamgp.compiled import Floats, kernel
+from streamgp.compiled import Flags, Floats, kernel
 from streamgp.linalg.cholesky import factorise, solve, whiten
 from streamgp.models.lag_gp.mean import slopes
 from streamgp.selection.lag_gp import work
@@ -13,6 +13,7 @@ from streamgp.selection.lag_gp.fitting import Fit, Fitter
 # The prior on a direction: if its taps were independent, z would have this variance. It keeps
 # weights small where a smooth signal does not excite them.
 _PRIOR_POWER = 4.0
+_SPAN = 1024  # samples a pass, so that its rows stay in the cache
 _FIRST_DAMPING = 1e-3
 _LONGEST_STEP = 0.7  # in standard deviations of z
 
@@ -68,35 +69,40 @@ def _step(hessian: Floats, gradient: Floats, metric: Floats, damping: float) -> 
 def normal_equations(fitter: Fitter, fit: Fit) -> tuple[Floats, Floats, Floats]:
     """JᵀJ with J projected off the features, Jᵀ e, and the metric of a step."""
     structure, active = fit.structure, fit.active
-    taps = fitter.data.values(structure.window)
     by_lag = fit.evidence.weights[len(structure.linear) :].reshape(active.size, structure.depth).T
     slope = slopes(fit.points, active.centres, solve(active.upper, by_lag))
-    slope = np.ascontiguousarray(
-        (slope / structure.length_scales[:, None, None]).transpose(0, 2, 1)
-    )
-    jacobian = np.zeros((structure.directions.size, len(fit.used)))
-    _fill_jacobian(slope, taps, jacobian)
-    jacobian *= fit.used
+    slope /= structure.length_scales[:, None, None]
+    jacobian = np.empty((structure.directions.size, len(fit.used)))
+    _fill_jacobian(slope, fit.shared.taps, fit.used, jacobian)
     explained = whiten(fit.evidence.factor, fit.matrix.cross(jacobian)[:, 1:])
     gram = jacobian @ jacobian.T
     hessian = gram - explained @ explained.T + np.diag(1e-11 * gram.diagonal())
 
-    covariance = np.cov(taps[:, np.flatnonzero(fit.used)[:: 1 + fit.rows // 1024]])
-    covariance += np.diag(1e-4 * covariance.diagonal() + 1e-14)
     sizes = len(jacobian), active.size * len(slope), structure.depth, fit.n_features
     fitter.work += work.directions(len(fit.used), *sizes)
-    metric = np.kron(np.eye(len(slope)), covariance).astype(float)
-    return hessian, jacobian @ fit.residual, metric
+    metric, each = np.zeros(structure.directions.shape * 2), np.arange(len(slope))
+    metric[each, :, each] = fit.shared.covariance
+    return hessian, jacobian @ fit.residual, metric.reshape(hessian.shape)
 
 
 @kernel
-def _fill_jacobian(slope: Floats, taps: Floats, out: Floats) -> None:
-    """out[d K + k, t] = Σ_h slope[d, h, t - h] taps[k, t - h], for slope (r, H, n), taps (K, n)."""
+def _fill_jacobian(slope: Floats, taps: Floats, used: Flags, out: Floats) -> None:
+    """out[d K + k, t] = Σ_h slope[d, h, t - h] taps[k, t - h], for slope (r, H, n), taps (K, n).
+
+    It is zero where t is not used.
+    """
     count, n = taps.shape
-    for d in range(slope.shape[0]):
-        for k in range(count):
-            tap = taps[k]
-            for h in range(slope.shape[1]):
-                outer, later = slope[d, h], out[d * count + k, h:]
-                for t in range(n - h):
+    for start in range(0, n, _SPAN):
+        stop = min(start + _SPAN, n)
+        for row in range(out.shape[0]):
+            own, wanted = out[row, start:stop], used[start:stop]
+            for t in range(own.size):
+                own[t] = 0.0
+            for h in range(min(slope.shape[1], stop)):
+                first = max(start - h, 0)
+                outer, tap = slope[row // count, h, first:], taps[row % count, first:]
+                later = out[row, first + h : stop]
+                for t in range(later.size):
                     later[t] += outer[t] * tap[t]
+            for t in range(own.size):
+                own[t] = own[t] if wanted[t] else 0.0

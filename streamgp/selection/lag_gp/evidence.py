@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.compiled import Floats, Ints
+from streamgp.compiled import Floats, Ints, kernel
 from streamgp.linalg.cholesky import factorise, inverse_diagonal, solve, whiten
 
 _DECAYS = np.array([0.0, 0.02, 0.05, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.6, 2.4])
 _STEEPEST = 25.0  # the exponent at which a prior stops decaying
-_AMPLITUDES = (1e-14, 1e5)
+_SMALLEST, _LARGEST = 1e-14, 1e5  # amplitudes
 
 
 class Prior(NamedTuple):
@@ -27,8 +27,7 @@ class Prior(NamedTuple):
 
     @property
     def variances(self) -> Floats:
-        exponent = np.minimum(self.decay[self.group] * self.position, _STEEPEST)
-        return self.amplitude[self.group] * np.exp(-exponent)
+        return _variances(self.group, self.position, self.amplitude, self.decay)
 
 
 class Evidence(NamedTuple):
@@ -56,24 +55,53 @@ def maximise(
         rotated = whiten(factor, gram[0, 1:])
         weights, misfit = solve(factor, rotated), max(gram[0, 0] - rotated @ rotated, 0.0)
         if remaining:
-            determined = np.clip(1.0 - ridge * inverse_diagonal(factor, prior.tied), 0.0, 1.0)
             steps = weights.copy()
-            steps[prior.tied] -= weights[prior.tied + 1]
-            squares = misfit - ridge @ steps**2
-            noise = max(float(squares) / max(rows - determined.sum(), 1.0), floor)
-            prior = _update(prior, steps, determined)
+            if len(prior.tied):
+                steps[prior.tied] -= weights[prior.tied + 1]
+            prior = prior._replace(amplitude=prior.amplitude.copy(), decay=prior.decay.copy())
+            left = ridge * inverse_diagonal(factor, prior.tied)
+            determined = _update(*prior[:4], steps, left)
+            noise = max(float(misfit - ridge @ steps**2) / max(rows - determined, 1.0), floor)
     # J at the best common scale of noise and prior, which leaves the weights as they are.
     level = max(misfit / rows, floor)
-    occam = np.log(factor.diagonal()).sum() - 0.5 * np.log(ridge).sum()
+    occam = 0.5 * np.log(factor.diagonal() ** 2 / ridge).sum()
     cost = 0.5 * (misfit / level + rows * np.log(2 * np.pi * level)) + occam
     return Evidence(prior, float(noise), factor, weights, float(cost), float(level))
 
 
-def _update(prior: Prior, weights: Floats, determined: Floats) -> Prior:
-    members = (prior.group[:, None] == np.arange(len(prior.amplitude))).astype(float)
-    exponents = np.minimum(_DECAYS[:, None] * prior.position, _STEEPEST)
-    counts = determined @ members + 1e-12
-    amplitudes = np.clip((np.exp(exponents) * weights**2) @ members / counts, *_AMPLITUDES)
-    costs = counts * np.log(amplitudes) - (exponents * determined) @ members
-    best = (costs + 0.01 * _DECAYS[:, None]).argmin(axis=0)  # a tie goes to the slower decay
-    return prior._replace(amplitude=amplitudes[best, np.arange(len(best))], decay=_DECAYS[best])
+@kernel
+def _variances(group: Ints, position: Ints, amplitude: Floats, decay: Floats) -> Floats:
+    out = np.empty(group.size)
+    for f in range(out.size):
+        out[f] = amplitude[group[f]] * np.exp(-min(decay[group[f]] * position[f], _STEEPEST))
+    return out
+
+
+@kernel
+def _update(
+    group: Ints, position: Ints, amplitude: Floats, decay: Floats, weights: Floats, left: Floats
+) -> float:
+    """Write each group's best amplitude and decay, given 1 - γ. Returns Σγ."""
+    total, sums = 0.0, np.empty((2, group.size))  # of w² and of γ, at each position
+    for g in range(amplitude.size):
+        count, length, best = 1e-12, 0, np.inf
+        for f in range(group.size):
+            sums[0, f] = sums[1, f] = 0.0
+        for f in range(group.size):
+            if group[f] == g:
+                determined = min(max(1.0 - left[f], 0.0), 1.0)
+                sums[0, position[f]] += weights[f] ** 2
+                sums[1, position[f]] += determined
+                count, length = count + determined, max(length, position[f] + 1)
+        for rate in _DECAYS:
+            size, cost = 0.0, 0.01 * rate  # a tie goes to the slower decay
+            for place in range(length):
+                exponent = min(rate * place, _STEEPEST)
+                size += np.exp(exponent) * sums[0, place]
+                cost -= exponent * sums[1, place]
+            size = min(max(size / count, _SMALLEST), _LARGEST)
+            cost += count * np.log(size)
+            if cost < best:
+                best, amplitude[g], decay[g] = cost, size, rate
+        total += count
+    return total

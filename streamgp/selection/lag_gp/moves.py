@@ -247,7 +247,7 @@ def fewer_directions(context: Context, fit: Fit) -> Iterator[ModelStructure]:
     if len(structure.length_scales) > 1:
         rows = np.flatnonzero(fit.used)[:: 1 + fit.rows // 1024]
         slope = slopes(fit.points[rows], fit.active.centres, fit.posterior.mean.heights)
-        bends = (slope - slope.mean(axis=1, keepdims=True)).reshape(len(slope), -1)
+        bends = (slope - slope.mean(axis=2, keepdims=True)).reshape(len(slope), -1)
         spread = np.linalg.cholesky(np.cov(fit.points[rows].T) + 1e-9 * np.eye(len(slope)))
         axes = np.linalg.eigh(spread.T @ bends @ bends.T @ spread)[1][:, :0:-1]
         axes *= np.where(axes[0] < 0, -1.0, 1.0)

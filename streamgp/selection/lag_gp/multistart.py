@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from streamgp.compiled import Floats
 from streamgp.selection.lag_gp.fitting import Fitter
 from streamgp.selection.lag_gp.local_search import LocalSearch
@@ -27,9 +29,11 @@ def by_cost(starts: list[LocalSearch]) -> list[LocalSearch]:
 def distinct(starts: list[LocalSearch]) -> list[LocalSearch]:
     """From best to worst, without those that repeat a better one."""
     kept: list[LocalSearch] = []
+    costs: dict[tuple[bool, ...], float] = {}  # of each family's last one kept
     for start in by_cost(starts):
-        if not any(_family(c) == _family(start) and start.cost - c.cost < _SAME for c in kept):
+        if start.cost - costs.get(family := _family(start), -np.inf) >= _SAME:
             kept.append(start)
+            costs[family] = start.cost
     return kept
 
 
@@ -46,9 +50,8 @@ def share_work(
         promising = [c for c in ranked if c.expected_improvement and _behind(c, ranked[0]) < slack]
         if not promising:
             return
-        start = min(
-            promising, key=lambda c: (c.spent + 0.02 * allowance) * 2.0 ** _rank(c, promising)
-        )
+        spent = [each.spent + 0.02 * allowance for each in promising]
+        start = promising[np.ldexp(spent, _ranks(promising)).argmin()]
         if (plainer := start.step()) is not None:
             starts.append(plainer)
 
@@ -71,12 +74,12 @@ def _behind(start: LocalSearch, best: LocalSearch) -> float:
 def _family(start: LocalSearch) -> tuple[bool, ...]:
     """Kinds of model that a local search hardly moves between."""
     structure, space = start.fit.structure, start.context.space
-    fed_back = any(tap[0] < space.outputs for tap in structure.window)
+    fed_back = min(structure.in_window, default=space.outputs) < space.outputs
     directions = bool(structure.window), len(structure.length_scales) > 1
     return *directions, fed_back, space.output in space.lags, space.integrator
 
 
-def _rank(start: LocalSearch, ranked: list[LocalSearch]) -> int:
+def _ranks(ranked: list[LocalSearch]) -> list[int]:
     """0 for the best start, 1 for the best of each other family, and more for their followers."""
-    better = ranked[: ranked.index(start)]
-    return bool(better) + 2 * sum(_family(other) == _family(start) for other in better)
+    families = list(map(_family, ranked))
+    return [bool(k) + 2 * families[:k].count(family) for k, family in enumerate(families)]

@@ -1,5 +1,7 @@
 """What the search minimises: about the log of the error to expect on new data."""
 
+import math
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -29,22 +31,21 @@ class Rating(NamedTuple):
 def one_step_cost(fitter: Fitter, fit: Fit) -> float:
     """J a row, with penalties for what the evidence does not integrate over."""
     found, structure = fit.evidence, fit.structure
-    occam = found.cost - 0.5 * fit.rows * (1 + np.log(2 * np.pi * found.level))
+    occam = found.cost - 0.5 * fit.rows * (1 + math.log(2 * math.pi * found.level))
     free = np.count_nonzero(structure.directions) + 0.5 * len(found.prior.amplitude)
-    penalty = occam + 0.4 * np.log(fit.rows) * free + 0.3 * len(structure.linear)
+    penalty = occam + 0.4 * math.log(fit.rows) * free + 0.3 * len(structure.linear)
     # The model will learn from more rows than it is tuned on, and can afford more detail.
     share = min(max(fitter.share, 3 * fit.n_features / fit.rows), 1.0)
     penalty = max(penalty * share + 0.5 * free * (1 - share), 0.0)
     # J takes the residuals as independent. With no output lags they may be far from it.
-    repeats = 1.0 if fit.feeds_back else autocorrelation_time(fit.residual)
-    return float(np.log(fit.one_step) + penalty * repeats / fit.rows + _preference(fit))
+    return float(math.log(fit.one_step) + penalty * fit.repeats / fit.rows + _preference(fit))
 
 
 def _preference(fit: Fit) -> float:
     """What breaks near-ties: 0.01 is worth 1% of error."""
     structure = fit.structure
-    time = 0.003 * np.log2(fit.n_features) + 1e-4 * len(structure.linear)
-    settling = 0.006 * np.log2(max(structure.memory, 16) / 16)  # from the start of every run
+    time = 0.003 * math.log2(fit.n_features) + 1e-4 * len(structure.linear)
+    settling = 0.006 * math.log2(max(structure.memory, 16) / 16)  # from the start of every run
     return float(time + settling + extrapolation_risk(structure))
 
 
@@ -54,23 +55,24 @@ def extrapolation_risk(structure: ModelStructure) -> float:
     Fewer directions extrapolate better. So does a wide kernel in feedback, where restoring forces
     keep growing; what acts on an input tends to saturate instead.
     """
-    own = structure.directions**2 @ np.array(
-        [tap[0] == structure.target[0] for tap in structure.window], float
-    )
-    fed_back = 2 * own > (structure.directions**2).sum(axis=1)
-    octaves = np.log2(_WIDE / structure.length_scales)
-    beyond = np.maximum(np.log2(structure.length_scales / _MODERATE), 0.0) * ~fed_back
-    return float(0.03 * max(len(octaves) - 1, 0) + np.sum(0.02 * octaves + 0.025 * beyond))
+    own = [tap[0] == structure.target[0] for tap in structure.window]
+    scales, risk = structure.length_scales.tolist(), 0.0
+    for squares, scale in zip(np.square(structure.directions).tolist(), scales, strict=True):
+        fed_back = 2 * sum(compress(squares, own)) > sum(squares)
+        beyond = 0.0 if fed_back else max(math.log2(scale / _MODERATE), 0.0)
+        risk += 0.02 * math.log2(_WIDE / scale) + 0.025 * beyond
+    return risk + 0.03 * max(len(scales) - 1, 0)
 
 
 def as_fitted(fitter: Fitter, fit: Fit) -> Rating:
     """Mostly the one-step cost, and partly the free run of the same weights."""
     one_step = free_run = fit.one_step
-    repeats = 1.0 if fit.feeds_back else autocorrelation_time(fit.residual)
+    repeats = fit.repeats
     if fit.feeds_back:
-        errors = FreeRun(fitter.data, [fit.posterior.mean]).errors[fit.used & fitter.data.free]
-        repeats = autocorrelation_time(errors[:, 0])
-        free_run = max(float(np.sqrt(np.sum(errors**2) / max(len(errors), 1))), one_step)
+        errors = FreeRun(fitter.data, [fit.posterior.mean]).errors[:, 0]
+        errors = errors[fit.used & fitter.data.free]
+        repeats = autocorrelation_time(errors)
+        free_run = max(math.sqrt(errors @ errors / max(len(errors), 1)), one_step)
         fitter.work += _run_work(fitter, fit)
     cost = one_step_cost(fitter, fit)
     risk = _RUNAWAY * (not fitter.data.short_runs and may_run_away(fit))

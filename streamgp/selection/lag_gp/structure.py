@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from streamgp.compiled import Floats, Ints
-from streamgp.signals.taps import Tap, tap_array
+from streamgp.models.lag_gp.layout import Layout, layout_of
+from streamgp.signals.taps import Tap
 
 NONLINEAR = "nonlinear"  # the prior group of the f_h; a linear group is named by `group_of`
 
@@ -35,24 +37,32 @@ class ModelStructure:
     noise: float = 0.0  # zero until it has been estimated
     smooth: bool = False  # whether the prior ties each lag of an input to the next
 
+    @cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.target, self.linear, self.window, self.depth)
+
     def ties(self, outputs: int) -> Ints:
         """The places of the linear taps that are tied to the next."""
-        taps = tap_array(self.linear)
-        follows = (np.diff(taps, axis=0) == (0, 1, 0)).all(axis=1)
-        return np.flatnonzero(follows & (taps[1:, 0] >= outputs) & self.smooth)
+        pairs = enumerate(pairwise(self.linear if self.smooth else ()))
+        tied = [i for i, ((s, lag, kind), b) in pairs if s >= outputs and b == (s, lag + 1, kind)]
+        return np.array(tied, np.int64)
 
     @cached_property
     def signals(self) -> set[int]:
         """The signals that it reads."""
         return {tap[0] for tap in self.linear + self.window if tap[0] >= 0}
 
-    @cached_property
+    @property
     def memory(self) -> int:
         """The longest lag."""
-        linear = [lag + differenced for _, lag, differenced in (self.target, *self.linear)]
-        return max(linear + [lag + d + self.depth - 1 for _, lag, d in self.window])
+        return self.layout.memory
 
-    @property
+    @cached_property
+    def in_window(self) -> set[int]:
+        """The signals of z."""
+        return {tap[0] for tap in self.window}
+
+    @cached_property
     def p(self) -> int:
         """The window length: the most lags of one signal in z. Zero for a linear model."""
         signals = [tap[0] for tap in self.window]
