@@ -152,6 +152,41 @@ def fit_gpytorch(u, y, final, lags, whiten, centres):
     )
 
 
+def fit_jax_sysid(u, y, states, seed):
+    """A state-space model of all the outputs y (n, q), with a residual network of sigmoid units.
+
+    It takes 1,000 steps of Adam and 1,000 of L-BFGS on the last 8,000 samples. In a new record,
+    the library's own smoother finds the first state from the given outputs.
+    """
+    import jax
+    from jax_sysid.models import Model
+
+    random, (m, q), units = np.random.default_rng(seed), (u.shape[1], y.shape[1]), 6
+
+    def following(x, v, p):
+        bent = jax.nn.sigmoid(p[3] @ x + p[4] @ v + p[5])
+        return p[0] @ x + p[1] @ v + p[6] @ bent + p[7]
+
+    def output(x, v, p):
+        return p[2] @ x + p[10] @ jax.nn.sigmoid(p[8] @ x + p[9]) + p[11]
+
+    shapes = [(states, m), (q, states), (units, states), (units, m), units, (states, units), states]
+    shapes += [(units, states), units, (q, units), q]
+    sizes = 0.1, 0.1, 0.1, 0.5, 0.0, 0.5, 0.0, 0.5, 0.0, 0.5, 0.0
+    weights = [size * random.normal(size=shape) for size, shape in zip(sizes, shapes, strict=True)]
+    model = Model(states, q, m, state_fcn=jax.jit(following), output_fcn=jax.jit(output))
+    model.init(params=[0.5 * np.eye(states), *weights])
+    model.loss(rho_x0=1e-4, rho_th=1e-4)
+    model.optimization(adam_epochs=1000, lbfgs_epochs=1000, iprint=-1)
+    model.fit(y[-8000:], u[-8000:])
+
+    def run(u, y_init):
+        first = model.learn_x0(u[: len(y_init)], y_init, verbosity=False)
+        return np.asarray(model.predict(first, u)[0])
+
+    return run
+
+
 def lag_matrix(u, y, lags):
     """Rows [y(t - lags .. t - 1), u(t - lags .. t)], and y(t)."""
     windows = np.lib.stride_tricks.sliding_window_view

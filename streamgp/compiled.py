@@ -2,11 +2,10 @@
 
 import logging
 import os
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -143,15 +142,6 @@ def single_threaded_blas() -> AbstractContextManager[None]:
     return _SINGLE_THREADED
 
 
-def _renew_property_locks() -> None:
-    """Python 3.11 computes each cached property under a lock that all instances share."""
-    modules = [m for name, m in list(sys.modules.items()) if name.split(".")[0] == "streamgp"]
-    for kind in (each for m in modules for each in vars(m).values() if isinstance(each, type)):
-        for member in vars(kind).values():
-            if isinstance(member, cached_property):
-                vars(member)["lock"] = threading.RLock()
-
-
 # A forked process has only the thread that forked, so what a background refit holds at that
 # moment would never be released.
 if hasattr(os, "register_at_fork"):
@@ -160,5 +150,3 @@ if hasattr(os, "register_at_fork"):
             before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
         )
     os.register_at_fork(after_in_child=_SINGLE_THREADED.forget_other_threads)
-    if sys.version_info < (3, 12):
-        os.register_at_fork(after_in_child=_renew_property_locks)

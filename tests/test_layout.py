@@ -9,7 +9,7 @@ import streamgp
 ROOT = Path(streamgp.__file__).parent
 # A package may import those in earlier rows, and those before it in its own.
 LAYERS = [
-    ["errors", "notices", "optional", "writing", "kernel_cache", "compiled"],
+    ["errors", "notices", "optional", "writing", "kernel_cache", "compiled", "threads"],
     ["fields", "linalg", "kernels", "signals", "options"],
     ["records"],
     ["dependence", "exact", "models"],

@@ -52,7 +52,7 @@ def random_network(order, units, form):
     return layout, layout.network(blank, 0.2 * random.normal(size=len(layout.parameters)))
 
 
-FORMS = [(1, 0, "dense"), (3, 4, "dense"), (6, 2, "dense"), (6, 0, "modal"), (3, 2, "integrating")]
+FORMS = [(1, 0, "dense"), (3, 4, "dense"), (4, 12, "dense"), (6, 0, "modal"), (3, 2, "integrating")]
 
 
 @pytest.mark.parametrize("order, units, form", FORMS)
@@ -70,12 +70,21 @@ def test_a_simulation_and_its_sensitivities_match_a_loop_and_differences(order, 
         return layout.network(network, point[:-order]).simulate(point[-order:], inputs)[1]
 
     point, slopes = np.r_[layout.values(network), first], np.empty((40, len(layout.entries)))
-    layout.sensitivities(network, features, slopes)
+    everywhere, starts = np.ones(40, dtype=bool), np.arange(40) == 0
+    gains = Disturbance().gains(everywhere, starts)
+    layout.sensitivities(network, features, gains, everywhere, slopes)
     expected = [
         (run(point + step) - run(point - step)) / 2e-6 for step in 1e-6 * np.eye(len(point))
     ]
     columns = np.r_[layout.parameters, layout.states]
     np.testing.assert_allclose(slopes[:, columns].T, expected, atol=1e-7)
+
+    measured, answers = (random.random(40) < 0.7) & (np.arange(40) < 33), random.random(40) < 0.9
+    gains, found = Disturbance(0.9, 0.2).gains(measured, starts), np.empty_like(slopes[measured])
+    layout.sensitivities(network, features, gains, answers, found)
+    slopes *= answers[:, None]
+    disturbance.whiten(slopes, gains)
+    np.testing.assert_allclose(found, slopes[measured], atol=1e-12)
 
 
 def test_whitening_is_the_inverse_cholesky_factor_of_the_covariance_through_gaps():

@@ -1,7 +1,6 @@
 """The linear response of one output to one input, in samples and standardised signals."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from streamgp.compiled import Floats
 from streamgp.control.basis import Basis
 from streamgp.control.linear import System, decays, integrates
 from streamgp.control.reduction import reduced
+from streamgp.threads import cached_property
 
 _SETTLED = 0.01  # of the largest change
 _SHORTEST, _LONGEST = 16, 100_000  # samples of a step response

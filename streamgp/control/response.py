@@ -1,7 +1,6 @@
 """What an engineer asks of a plant: gain, time constant, dead time, step and frequency response."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from streamgp.models.interface import Model, without_gaps
 from streamgp.signals.checks import check_count, output_position
 from streamgp.signals.columns import Columns
 from streamgp.signals.retained import Retained
+from streamgp.threads import cached_property
 
 LONGEST_STEP = 1_000_000
 _GIVEN = 20  # measured outputs that start a run on a record in motion

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from scipy.linalg.lapack import dpotrf, dpotri
 
 from streamgp.compiled import Floats
 from streamgp.kernels.base import Kernel
+from streamgp.threads import cached_property
 
 
 class SingularCovariance(ValueError):

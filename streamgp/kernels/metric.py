@@ -5,11 +5,11 @@ squared length-scales are about `reach` times the variance of the given windows 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from streamgp.compiled import Floats
+from streamgp.threads import cached_property
 
 
 def _first_scales(windows: Floats, reach: float, dimensions: int) -> Floats:

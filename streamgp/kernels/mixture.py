@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from streamgp.compiled import Flags, Floats, Ints
 from streamgp.kernels.gaussian import gaussian_matrix, gaussian_row, lag_weights
 from streamgp.kernels.metric import LengthScales, Projection
 from streamgp.kernels.shifts import TRIANGLE, add_shifted, gaussian_triangle, pull_back_shifted
+from streamgp.threads import cached_property
 
 _FASTEST_DECAY = 30.0  # the second term then weighs 1e-13 of the first
 

@@ -8,11 +8,12 @@ A Kalman filter turns e into independent innovations, through any pattern of gap
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
 from streamgp.compiled import Flags, Floats, kernel
 
-_STEPS = (1.5, 0.5)  # of the search, in logits
+# The search's axis and step, in logits. The first move only costs the start.
+_MOVES = ((0, 0.0), *((a, sign * s) for s in (1.5, 0.5) for a in (1, 0) for sign in (1, -1)))
 _FASTEST, _WHITEST = 0.05, 0.99
 
 
@@ -50,21 +51,7 @@ class Disturbance(NamedTuple):
     ) -> "Disturbance":
         """The likeliest shape near this one, no slower and no less white than the limit."""
         low, high = logit([[_FASTEST, limit.white], [limit.pole, _WHITEST]])
-
-        def cost(point: Floats) -> float:
-            return Disturbance(*expit(point).tolist()).cost(errors, measured, starts)
-
-        point = np.clip(logit(self), low, high)
-        best = cost(point)
-        for move in (step * sign * axis for step in _STEPS for axis in _AXES for sign in (1, -1)):
-            while (trial := np.clip(point + move, low, high)).tolist() != point.tolist():
-                if (tried := cost(trial)) >= best:
-                    break
-                point, best = trial, tried
-        return Disturbance(*expit(point).tolist())
-
-
-_AXES = np.eye(2)[::-1]
+        return Disturbance(*_likeliest(errors, measured, starts, logit(self), low, high))
 
 
 @kernel
@@ -105,13 +92,47 @@ def _whiten(rows: Floats, gains: Floats, level: Floats) -> None:
 
 
 @kernel
+def innovations(errors: Floats, gains: Floats) -> Floats:
+    """`whiten` for one column (n,), whose level can then stay in a register."""
+    out, level = np.empty(errors.size), 0.0
+    for t in range(errors.size):
+        innovation = errors[t] - gains[t, 0] * level
+        level, out[t] = gains[t, 0] * level + gains[t, 1] * innovation, innovation * gains[t, 2]
+    return out
+
+
+@kernel
 def _cost(errors: Floats, gains: Floats) -> float:
-    innovations = errors.copy()
-    whiten(innovations.reshape(-1, 1), gains)
+    whitened = innovations(errors, gains)
     squares, logs, count, last, log = 1e-300, 0.0, 0, 0.0, 0.0
     for t in range(errors.size):
         if gains[t, 2] > 0.0:
             if gains[t, 2] != last:
                 last, log = gains[t, 2], np.log(gains[t, 2])
-            squares, logs, count = squares + innovations[t] ** 2, logs + log, count + 1
+            squares, logs, count = squares + whitened[t] ** 2, logs + log, count + 1
     return count * np.log(squares / max(count, 1)) - 2.0 * logs
+
+
+@kernel
+def _likeliest(
+    errors: Floats, measured: Flags, starts: Flags, point: Floats, low: Floats, high: Floats
+) -> tuple[float, float]:
+    """Walk the logits of the pole and of the white share, in place, while the cost falls."""
+    best, found = np.inf, (0.0, 0.0)
+    for axis, step in _MOVES:
+        while True:
+            before = point[axis]
+            point[axis] += step
+            for i in range(2):
+                point[i] = min(max(point[i], low[i]), high[i])
+            if step and point[axis] == before:
+                break
+            pole, white = 1 / (1 + np.exp(-point[0])), 1 / (1 + np.exp(-point[1]))
+            cost = _cost(errors, _gains(pole, white, measured, starts, 1.0 - white)[0])
+            if step and not cost < best:
+                point[axis] = before
+                break
+            best, found = cost, (pole, white)
+            if not step:
+                break
+    return found

@@ -6,7 +6,6 @@ its own prediction, never the average.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ from streamgp.models.interface import (
 )
 from streamgp.models.steady import input_by_steady_states
 from streamgp.models.weights import SPENT, Mixture, Weights, fade, mix
+from streamgp.threads import cached_property
 
 _ON_CIRCLE = 1e-6
 

@@ -13,7 +13,6 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -21,6 +20,7 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.errors import DivergenceError
 from streamgp.models.expressions import Expression, constant
+from streamgp.threads import cached_property
 
 State = Any  # each family picks its type; nothing changes one in place
 DIVERGED = 1e150

@@ -15,7 +15,6 @@ pairs of a member and an output that it has weight for.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints, kernel
 from streamgp.models.excitation import Excitation
 from streamgp.models.expressions import Expression, concat, sqrt, where
+from streamgp.threads import cached_property
 
 SPENT = 1e-12  # a smaller recency is zero, so a long run is rid of the one-step members for good
 _REWEIGHTINGS = 4

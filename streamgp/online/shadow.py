@@ -1,7 +1,6 @@
 """Rivals of the running model, which take over only on the evidence of later samples."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.online.members import Members
 from streamgp.online.outliers import units
 from streamgp.online.screening import Screened
+from streamgp.threads import cached_property
 
 _ROUND = 2048  # scored samples between acceptance tests
 _ROUNDS = 8

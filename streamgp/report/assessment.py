@@ -2,7 +2,6 @@
 
 import hashlib
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,6 +23,7 @@ from streamgp.report.residuals import FALSE_ALARMS, Autocorrelation, autocorrela
 from streamgp.signals.checks import check_count, output_position
 from streamgp.signals.columns import LONGEST_RUN
 from streamgp.signals.retained import TRAINING, training_share
+from streamgp.threads import cached_property
 
 if TYPE_CHECKING:
     from streamgp.identifier import Identifier

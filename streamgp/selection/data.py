@@ -1,13 +1,13 @@
 """The kept segments as one array, as the search reads them."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.signals.taps import Tap, tap_array, tap_values
+from streamgp.threads import cached_property
 
 _SHORT_RUN = 8  # samples
 _PIECE, _STRETCH = 1024, 128  # rows

@@ -11,6 +11,7 @@ from streamgp.models.interface import Learner, Model
 from streamgp.selection.data import EstimationData
 from streamgp.selection.stacking import EXACT, Stack
 from streamgp.selection.validation import Candidate, Stability, rms, run_errors
+from streamgp.threads import in_parallel
 
 _MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
 _SHOWN, _SPOILT, _HOPELESS = 2.5, 1.5, 10.0  # ratios of errors
@@ -47,8 +48,9 @@ def admissible(candidates: Sequence[Candidate]) -> Flags:
     That takes a far smaller error, and a clearly smaller one in every part of the data.
     """
     kinds = np.array([each.stability for each in candidates])
-    errors = np.array([each.errors * np.exp(each.optimism) for each in candidates])
-    parts = np.array_split(errors[:, ~np.isnan(errors).any(axis=0)], _PARTS, axis=1)
+    if (kinds == kinds[0]).all():
+        return kinds == kinds[0]
+    parts = np.array_split(_scored([each.raised for each in candidates]), _PARTS, axis=1)
     squares = np.array([np.square(part).sum(axis=1) for part in parts])
     shown = kinds.min()
     for kind in np.unique(kinds):
@@ -63,8 +65,7 @@ def error_table(
     candidates: Sequence[Candidate], usable: Flags | None = None, rows: slice = slice(None)
 ) -> Floats:
     """(K, n) on the rows that all are scored on. One that is not usable counts as far off."""
-    errors = np.array([each.errors[rows] * np.exp(each.optimism) for each in candidates])
-    errors = errors[:, ~np.isnan(errors).any(axis=0)]
+    errors = _scored([each.raised[rows] for each in candidates])
     errors[~(admissible(candidates) if usable is None else usable)] = 1e3
     return errors
 
@@ -81,22 +82,26 @@ def select(
     free_run /= free_run.sum()
 
     part = data.most_telling(_CALIBRATION_ROWS)
-    innovations = np.array([_errors(model, part, output, False) for model in models])
-    # These are not held out, so each is raised to Akaike's final prediction error.
-    sizes = np.array([[model.size(output)] for model in models])
-    innovations *= np.exp(np.minimum(sizes / np.count_nonzero(data.scored), 1.0))
-    one_step = Stack.of(innovations[:, ~np.isnan(innovations).any(axis=0)])
-    ahead = one_step.weights() if one_step.gains_on(1) else np.eye(len(models))[0]
-    ahead *= ahead >= _LEAST_WEIGHT
-
+    ahead = _one_step_weights(models, part, np.count_nonzero(data.scored), output)
     errors = np.array([candidates[number].error for number in numbers])
-    error = rms(free_run @ [candidates[n].errors * np.exp(candidates[n].optimism) for n in numbers])
+    error = rms(free_run @ [candidates[number].raised for number in numbers])
     pairs = zip(free_run, models, strict=True)
     stated = sum(weight * _band(model, part, output) for weight, model in pairs if weight)
     excess = max(error**2 - stated, 0.0)
     bounded = candidates[numbers[free_run.argmax()]].stability == Stability.BOUNDED
-    weights = ahead / ahead.sum(), free_run
-    return Selection(learners, *weights, errors, error, excess, bounded)
+    return Selection(learners, ahead, free_run, errors, error, excess, bounded)
+
+
+def _one_step_weights(models: list[Model], part: EstimationData, rows: int, output: int) -> Floats:
+    """These errors are not held out, so each is raised to Akaike's final prediction error."""
+    if len(models) == 1:
+        return np.ones(1)
+    sizes = np.array([[model.size(output)] for model in models])
+    innovations = _scored([_errors(model, part, output, False) for model in models])
+    stack = Stack.of(innovations * np.exp(np.minimum(sizes / rows, 1.0)))
+    weights = stack.weights() if stack.gains_on(1) else np.eye(len(models))[0]
+    weights *= weights >= _LEAST_WEIGHT
+    return weights / weights.sum()
 
 
 def _sound_members(
@@ -117,6 +122,7 @@ def _sound_members(
     usable = admissible(candidates)
     shares = first = _shares(candidates, usable, data)
     for _ in range(_ROUNDS):
+        in_parallel(member, shares if len(shares) > 2 else ())
         limit = _HOPELESS * min(member(key).misfit for key in shares if shares[key])
         passed = {key: member(key).sound and member(key).misfit <= limit for key in shares}
         kept = {key: weight * passed[key] for key, weight in shares.items()}
@@ -164,6 +170,12 @@ def _trial(
         after_rest = rms(_errors(model, waiting, output))
     sound = after_rest <= _SPOILT * error and error <= _SPOILT * (candidate.error + EXACT)
     return max(error, after_rest), sound
+
+
+def _scored(errors: Sequence[Floats]) -> Floats:
+    """(K, n), on the rows that all are scored on."""
+    table = np.array(errors)
+    return table[:, ~np.isnan(table).any(axis=0)]
 
 
 def _errors(model: Model, data: EstimationData, output: int, free: bool = True) -> Floats:

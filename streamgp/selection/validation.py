@@ -32,8 +32,13 @@ class Candidate(NamedTuple):
     optimism: float = 0.0  # the log of the factor by which the errors flatter it
 
     @property
+    def raised(self) -> Floats:
+        """The errors to expect on new data."""
+        return self.errors * math.exp(self.optimism)
+
+    @property
     def error(self) -> float:
-        return rms(self.errors) * math.exp(self.optimism)
+        return rms(self.raised)
 
 
 def rms(errors: Floats) -> float:

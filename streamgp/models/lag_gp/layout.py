@@ -1,12 +1,13 @@
 """What follows from a lag GP's taps alone. A search meets the same taps again and again."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from streamgp.compiled import Floats, Ints
 from streamgp.signals.taps import Tap, samples_read, tap_array
+from streamgp.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from streamgp.models.lag_gp.runner import LagRunner
 from streamgp.models.lag_gp.sensitivity import derivatives, feedback_lags
 from streamgp.models.lag_gp.simulation import Simulator
 from streamgp.models.lag_gp.state import LagState
+from streamgp.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

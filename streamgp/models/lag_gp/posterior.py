@@ -1,7 +1,6 @@
 """One output's posterior at one moment: weights, their uncertainty, and the evidence."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from streamgp.linalg.cholesky import solve
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.prior import OutputPrior
+from streamgp.threads import cached_property
 
 _PRIOR_ROWS = 2.0  # the prior noise level counts as this many rows
 

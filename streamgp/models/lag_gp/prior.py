@@ -1,7 +1,6 @@
 """What one output's model looks like before it has seen any data."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from streamgp.models.lag_gp.layout import Layout, layout_of
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.simulation import Simulator
 from streamgp.signals.taps import complete_rows, tap_values
+from streamgp.threads import cached_property
 
 
 @dataclass(frozen=True, eq=False)

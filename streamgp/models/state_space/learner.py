@@ -8,7 +8,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.fields import Fields
-from streamgp.linalg.cholesky import factorise, solve, whiten
+from streamgp.linalg.cholesky import regress
 from streamgp.models.disturbance import Disturbance
 from streamgp.models.interface import Learner, register
 from streamgp.models.state_space import schema
@@ -36,8 +36,8 @@ class StateSpaceLearner(Learner):
 
     def model(self) -> StateSpace:
         if self._model is None:
-            factor = factorise(self.gram[1:, 1:], self.ridge)
-            self._model = self.fitted.moved(solve(factor, whiten(factor, self.gram[0, 1:])))
+            change = regress(self.gram[1:, 1:], self.gram[0, 1:], self.ridge)
+            self._model = self.fitted.moved(change)
         return self._model
 
     def begin(self, record: Floats) -> None:

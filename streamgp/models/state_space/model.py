@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ from streamgp.models.state_space.kalman import Filter
 from streamgp.models.state_space.network import Network
 from streamgp.models.state_space.start import Start
 from streamgp.models.steady import input_by_steady_states
+from streamgp.threads import cached_property
 
 _NO_SHOCKS = np.empty(0)
 _FORGOTTEN = 1e-3  # of a mode's first size

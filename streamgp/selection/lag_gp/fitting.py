@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -18,6 +18,7 @@ from streamgp.selection.data import EstimationData
 from streamgp.selection.lag_gp import evidence, work
 from streamgp.selection.lag_gp.evidence import Evidence, Prior
 from streamgp.selection.lag_gp.structure import NONLINEAR, ModelStructure, group_of
+from streamgp.threads import cached_property
 
 MOST_WINDOWS = 200
 _PIVOT_POINTS = 384

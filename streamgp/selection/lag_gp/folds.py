@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from streamgp.selection.lag_gp.fitting import Fit
 from streamgp.selection.lag_gp.rating import Rating, extrapolation_risk
 from streamgp.selection.lag_gp.refinement import Refinement
 from streamgp.selection.validation import Candidate, Stability, held_out_errors
+from streamgp.threads import cached_property
 
 # The search has chosen a nonlinear structure on every fold, as if by so many parameters.
 _SEARCHED, _MOST_FLATTERED = 10.0, 0.7

@@ -1,7 +1,6 @@
 """A candidate model for one output, in the terms that the search changes."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from streamgp.compiled import Floats, Ints
 from streamgp.models.lag_gp.layout import Layout, layout_of
 from streamgp.signals.taps import Tap
+from streamgp.threads import cached_property
 
 NONLINEAR = "nonlinear"  # the prior group of the f_h; a linear group is named by `group_of`
 

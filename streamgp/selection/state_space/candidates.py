@@ -1,8 +1,11 @@
 """The state-space models that a refit tries for one output, fitted afresh for each fold."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import NamedTuple
+from functools import partial
+from itertools import product
+from threading import Lock
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +25,9 @@ from streamgp.selection.stacking import WORTHWHILE, Stack
 from streamgp.selection.state_space import starts
 from streamgp.selection.state_space.estimation import Estimate, improve
 from streamgp.selection.state_space.experiment import Experiment
+from streamgp.selection.state_space.sensitivities import LARGEST_DENSE
 from streamgp.selection.validation import Candidate, Fold, Stability, held_out_errors
+from streamgp.threads import cached_property, in_parallel
 
 # How far the error may be whitened. No one choice suits every plant: whitening is efficient if
 # the model is right, and the plain error keeps a wrong model's slow response true.
@@ -90,9 +95,7 @@ def state_space_candidates(
 
     def race(recipes: tuple[Recipe, ...]) -> tuple[list[Recipe], Stack]:
         """Those that the data allow, and their errors on the last fold after the rivals'."""
-        tried = {
-            each: found for each in recipes if (found := family.candidate(each, data.folds[-1:]))
-        }
+        tried = family.candidates(recipes, data.folds[-1:])
         both = [each._replace(errors=each.errors[last]) for each in [*rivals, *tried.values()]]
         return list(tried), Stack.of(error_table(both))
 
@@ -109,14 +112,14 @@ def state_space_candidates(
     order = np.argsort(stack.products.diagonal()[len(rivals) :], kind="stable")
     better = order[: max(len(order) * 3 // 5, len(_PROBES))]
     finalists = [each for k, each in enumerate(recipes) if k in better or each.integrating]
-    return [found for each in finalists if (found := family.candidate(each, data.folds))]
+    return list(family.candidates(finalists, data.folds).values())
 
 
 def linear_candidates(data: EstimationData, output: int, taps: Ints) -> list[Candidate]:
     """Every linear recipe that the data allow, for a baseline."""
     family = _Family(data, output, taps, np.array([-np.inf, np.inf]), Options())
-    recipes = (each for each in _PROBES + _OTHERS + _INTEGRATING if not each.nonlinear)
-    return [found for each in recipes if (found := family.candidate(each, data.folds))]
+    recipes = [each for each in _PROBES + _OTHERS + _INTEGRATING if not each.nonlinear]
+    return list(family.candidates(recipes, data.folds).values())
 
 
 @dataclass(eq=False)
@@ -128,36 +131,46 @@ class _Family:
     taps: Ints
     limits: Floats
     options: Options
-    _estimates: dict[tuple[Recipe, Fold], Estimate | None] = field(default_factory=dict)
-    _systems: dict[tuple[int, Fold], Floats | None] = field(default_factory=dict)
-    _errors: dict[tuple[Recipe, Fold], Floats] = field(default_factory=dict)
+    _locks: dict[tuple[Any, ...], Lock] = field(default_factory=dict)
+    _results: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     @cached_property
     def experiment(self) -> Experiment:
         return Experiment.of(self.data, self.output, self.taps, self.limits, _ROWS)
 
-    def candidate(self, recipe: Recipe, folds: list[Fold]) -> Candidate | None:
-        """None if the data are too few for it."""
-        estimates = []
-        for fold in folds:
-            if (estimate := self._estimate(recipe, fold)) is None:
-                return None
-            estimates.append(estimate)
-            if (recipe, fold) not in self._errors:
-                model = self._model(estimate)
-                self._errors[recipe, fold] = held_out_errors(model, self.data, fold)[:, 0]
-        errors = np.fmax.reduce([self._errors[recipe, fold] for fold in folds])
-        if recipe.nonlinear:  # each fold has found another optimum
-            learners = [partial(self._finished, [estimate]) for estimate in estimates]
-        else:
-            learners = [partial(self._finished, estimates)] * len(folds)
-        return Candidate(errors, learners, Stability(recipe.integrating))
+    def candidates(self, recipes: Sequence[Recipe], folds: list[Fold]) -> dict[Recipe, Candidate]:
+        """Of those recipes for which the data are enough."""
+        slowest_first = sorted(recipes, key=lambda each: (each.nonlinear, each.order))[::-1]
+        jobs = list(product(slowest_first, folds))
+        tests = in_parallel(lambda job: self._once(self._test, *job), jobs)
+        errors, found = dict(zip(jobs, tests, strict=True)), {}
+        for recipe in recipes:
+            if any(errors[recipe, fold] is None for fold in folds):
+                continue
+            estimates = [self._estimate(recipe, fold) for fold in folds]
+            if recipe.nonlinear:  # each fold has found another optimum
+                learners = [partial(self._finished, [estimate]) for estimate in estimates]
+            else:
+                learners = [partial(self._finished, estimates)] * len(folds)
+            joined = np.fmax.reduce([errors[recipe, fold] for fold in folds])
+            found[recipe] = Candidate(joined, learners, Stability(recipe.integrating))
+        return found
 
-    def _estimate(self, recipe: Recipe, fold: Fold) -> Estimate | None:
-        if (recipe, fold) not in self._estimates:
-            fit = self._nonlinear if recipe.nonlinear else self._linear
-            self._estimates[recipe, fold] = fit(recipe, fold)
-        return self._estimates[recipe, fold]
+    def _once(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """A method's result, for which other threads wait rather than compute it again."""
+        key = method.__name__, *arguments
+        with self._locks.setdefault(key, Lock()):
+            if key not in self._results:
+                self._results[key] = method(*arguments)
+        return self._results[key]
+
+    def _test(self, recipe: Recipe, fold: Fold) -> Floats | None:
+        if (estimate := self._estimate(recipe, fold)) is None:
+            return None
+        return held_out_errors(self._model(estimate), self.data, fold)[:, 0]
+
+    def _estimate(self, recipe: Recipe, fold: Fold) -> Any:
+        return self._once(self._nonlinear if recipe.nonlinear else self._linear, recipe, fold)
 
     def _nonlinear(self, recipe: Recipe, fold: Fold) -> Estimate | None:
         base = Recipe(1, False, _PLAIN) if recipe.scratch else recipe._replace(nonlinear=False)
@@ -174,7 +187,7 @@ class _Family:
         return improve(starts.with_units(linear, _UNITS, random), _NONLINEAR)
 
     def _linear(self, recipe: Recipe, fold: Fold) -> Estimate | None:
-        experiment, dense = self.experiment.without(*fold), recipe.order <= starts.LARGEST_DENSE
+        experiment, dense = self.experiment.without(*fold), recipe.order <= LARGEST_DENSE
         affordable = experiment.count // (_SAMPLES_A_PARAMETER * (len(self.taps) + 1))
         lags = int(np.clip(affordable, 4, 24 if dense else 80))
         if experiment.count < _FEWEST_MEASURED or 4 * recipe.order > 3 * lags:
@@ -182,15 +195,15 @@ class _Family:
         tried = (
             [starts.chain_of_lags(experiment, recipe.order, recipe.integrating)] if dense else []
         )
-        if not recipe.integrating:
-            if (lags, fold) not in self._systems:
-                self._systems[lags, fold] = starts.balanced_arx(experiment, lags)
-            if (system := self._systems[lags, fold]) is not None:
-                tried.append(starts.truncated(system, recipe.order, experiment))
+        if not recipe.integrating and (system := self._once(self._system, lags, fold)) is not None:
+            tried.append(starts.truncated(system, recipe.order, experiment))
         tried = [improve(replace(each, limit=recipe.limit), _TRIAL) for each in tried]
         if (best := min(tried, key=lambda each: each.cost, default=None)) is None:
             return None
         return improve(starts.rescaled(best), _LINEAR if dense else _LINEAR // 2)
+
+    def _system(self, lags: int, fold: Fold) -> Floats | None:
+        return starts.balanced_arx(self.experiment.without(*fold), lags)
 
     def _finished(self, estimates: list[Estimate]) -> StateSpaceLearner:
         """The one that suits all the data best, refined on them."""

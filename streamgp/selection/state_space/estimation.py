@@ -9,14 +9,14 @@ weights, follow MacKay's updates, so a model falls back to linear and to rest un
 otherwise. The barrier is each time constant of A over the data's length, which keeps A stable.
 """
 
+import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
-from streamgp.compiled import Floats
-from streamgp.linalg.cholesky import factorise, inverse_diagonal, solve, whiten
+from streamgp.compiled import Flags, Floats, Ints, kernel
+from streamgp.linalg.cholesky import factorise, inverse_diagonal, regress, whiten
 from streamgp.models import disturbance
 from streamgp.models.disturbance import Disturbance
 from streamgp.models.state_space.network import Network, simulate
@@ -30,6 +30,7 @@ from streamgp.selection.state_space.parameters import (
     Layout,
     layout_of,
 )
+from streamgp.threads import cached_property
 
 # Priors, for signals and states of unit variance.
 _PRECISIONS = (0.1, 1.0, 1.0, 1.0)  # of each group, at first
@@ -92,16 +93,29 @@ class Estimate:
         """What compares estimates that have the same limit."""
         return self.whitening.cost(self.run[1], self.experiment.measured, self.experiment.starts)
 
+    @property
+    def stable_part(self) -> Floats:
+        """A, without any integrator."""
+        n = self.network.order - (self.form == "integrating")
+        return self.network.weights[:n, :n]
+
+    @cached_property
+    def barrier(self) -> float:
+        """The sum of squares of how far each time constant exceeds a share of the data's length."""
+        if not math.isfinite(self.stable_part.sum()):
+            return math.inf
+        real, imaginary, *_ = lapack.dgeev(self.stable_part, compute_vl=False, compute_vr=False)
+        sizes, least = np.hypot(real, imaginary).tolist(), _BARRIER / len(self.experiment)
+        if max(sizes) >= 1.0:
+            return math.inf
+        return sum(max(least / (1.0 - size) - _HARMLESS, 0.0) ** 2 for size in sizes)
+
     def paces(self) -> Floats:
         """(n,): the RMS change of each state in one sample."""
-        states = self.run[0][:, : self.network.order]
-        changes = np.diff(states, axis=0)[~self.experiment.starts[1:]]
-        return np.sqrt(np.einsum("ti,ti->i", changes, changes) / len(changes)) + 1e-9
+        return _paces(self.run[0], self.experiment.starts, self.network.order)
 
     def innovations(self, gains: Floats) -> Floats:
-        errors = self.run[1].copy()
-        disturbance.whiten(errors[:, None], gains)
-        return errors
+        return disturbance.innovations(self.run[1], gains)
 
     def variance(self, innovations: Floats) -> float:
         """Their long-run variance. Coloured errors would make the evidence overconfident."""
@@ -133,7 +147,7 @@ def improve(estimate: Estimate, iterations: int) -> Estimate:
     """Take up to so many steps."""
     estimate = estimate if estimate.prior else _keeping_run(estimate, prior=first_prior(estimate))
     experiment, damping, stalled = estimate.experiment, _FIRST_DAMPING, 0
-    jacobian = np.empty((len(experiment), len(estimate.layout.entries)))
+    jacobian = np.empty((experiment.count, len(estimate.layout.entries)))
     for iteration in range(iterations):
         if iteration % _RETUNE == 0:
             if estimate.limit is not None:
@@ -156,7 +170,7 @@ def improve(estimate: Estimate, iterations: int) -> Estimate:
 
 def _keeping_run(estimate: Estimate, **changes: object) -> Estimate:
     other = replace(estimate, **changes)  # type: ignore[arg-type]
-    vars(other)["run"] = estimate.run
+    vars(other).update(run=estimate.run, layout=estimate.layout, barrier=estimate.barrier)
     return other
 
 
@@ -166,7 +180,7 @@ class _Problem:
     def __init__(self, estimate: Estimate, gains: Floats, paces: Floats, jacobian: Floats) -> None:
         self.estimate, self.gains, self.paces = estimate, gains, paces
         layout, experiment, (features, errors) = estimate.layout, estimate.experiment, estimate.run
-        self.point = np.append(layout.values(estimate.network), estimate.firsts)
+        self.point = np.concatenate([layout.values(estimate.network), estimate.firsts.ravel()])
         innovations, count, n = estimate.innovations(gains), len(layout.parameters), len(paces)
         self.variance = estimate.variance(innovations)
         self.misfit = float(innovations @ innovations) / self.variance
@@ -174,17 +188,15 @@ class _Problem:
         self.by_motion = np.zeros((estimate.firsts.size, len(self.point)))
         places = np.empty(len(layout.entries), np.int64)
         places[layout.parameters] = np.arange(count)
-        for number, rows in enumerate(experiment.segments):
-            own, block = np.arange(number * n, (number + 1) * n), jacobian[rows]
-            places[layout.states] = count + own
-            moved = layout.sensitivities(estimate.network, features[rows], block)
-            self.by_motion[own[:, None], places] = moved / paces[:, None]
-            if np.isfinite(experiment.limits).any():
-                block[errors[rows] == 0.0] = 0.0
-            disturbance.whiten(block, gains[rows])
+        answers = errors != 0.0 if experiment.saturates else experiment.measured
+        for number, (rows, measured) in enumerate(experiment.measured_rows):
+            own, block = slice(number * n, (number + 1) * n), jacobian[: len(measured)]
+            places[layout.states] = np.arange(count + own.start, count + own.stop)
+            given = estimate.network, features[rows], gains[rows], answers[rows]
+            self.by_motion[own, places] = layout.sensitivities(*given, block) / paces[:, None]
             with np.errstate(over="ignore", invalid="ignore"):  # a chaotic run ends the fit
-                self.information[places[:, None], places] += block.T @ block / self.variance
-                self.descent[places] += innovations[rows] @ block / self.variance
+                products = block.T @ block, innovations[measured] @ block
+            _scatter(*products, 1 / self.variance, places, self.information, self.descent)
 
     def retune(self, with_units: bool) -> None:
         """MacKay's update: a precision becomes (parameters that the data determine) / Σ θ²."""
@@ -208,7 +220,7 @@ class _Problem:
                 np.bincount(groups, sizes) + 1e-3
             )
             new = np.clip(new, old / _FASTEST_CHANGE, old * _FASTEST_CHANGE)
-            bends = np.isin(np.arange(len(old)), (BENDS_STATE, BENDS_OUTPUT))
+            bends = [group in (BENDS_STATE, BENDS_OUTPUT) for group in range(len(old))]
             tuned = replace(tuned, precisions=np.where(bends, new.clip(_LOOSEST, _TIGHTEST), old))
         self.estimate = _keeping_run(estimate, prior=tuned)
 
@@ -216,25 +228,25 @@ class _Problem:
         """The estimate after one step, what it gains, and the next damping."""
         estimate, (precision, mean, stillness) = self.estimate, self._weights()
         count, motion = len(estimate.layout.parameters), self._motion(estimate)
-        barrier, by_barrier = _linearised_barrier(estimate)
         hessian = self.information + self.by_motion.T * stillness @ self.by_motion
-        hessian[:count, :count] += by_barrier.T @ by_barrier
         descent = self.descent - precision * (self.point - mean)
         descent -= stillness * motion @ self.by_motion
-        descent[:count] -= barrier @ by_barrier
+        if estimate.barrier:
+            barrier, by_barrier = _linearised_barrier(estimate)
+            hessian[:count, :count] += by_barrier.T @ by_barrier
+            descent[:count] -= barrier @ by_barrier
         cost = self.misfit + precision @ (self.point - mean) ** 2
-        cost += stillness @ motion**2 + barrier @ barrier
+        cost += stillness @ motion**2 + estimate.barrier
         diagonal = self.information.diagonal()
-        metric = np.sqrt(diagonal.mean()) * np.sqrt(diagonal) + precision
+        metric = np.sqrt(diagonal.sum() / len(diagonal) * diagonal) + precision
         for _ in range(_RETREATS):
-            factor = factorise(hessian, precision + damping * metric)
-            step = solve(factor, whiten(factor, descent))
+            step = regress(hessian, descent, precision + damping * metric)
             point = self.point + step
             network = estimate.layout.network(estimate.network, point[:count])
             trial = replace(
                 estimate, network=network, firsts=point[count:].reshape(-1, network.order)
             )
-            gain = cost - precision @ (point - mean) ** 2 - np.sum(_barrier(trial) ** 2)
+            gain = cost - precision @ (point - mean) ** 2 - trial.barrier
             if gain > 0:
                 innovations = trial.innovations(self.gains)
                 gain -= (
@@ -251,36 +263,43 @@ class _Problem:
         """The prior's precision and mean, and the stillness of each first state."""
         estimate, prior = self.estimate, self.estimate.prior
         assert prior is not None
-        precision = np.append(estimate.precision(), np.full(estimate.firsts.size, _FIRST_STATE))
-        mean = np.append(prior.mean, np.zeros(estimate.firsts.size))
-        return precision, mean, np.repeat(prior.stillness, len(self.paces))
+        (precision, mean), count = np.zeros((2, len(self.point))), len(prior.mean)
+        precision[:count], precision[count:] = estimate.precision(), _FIRST_STATE
+        mean[:count] = prior.mean
+        return precision, mean, prior.stillness.repeat(len(self.paces))
 
     def _motion(self, estimate: Estimate) -> Floats:
-        second = estimate.run[0][[rows.start + 1 for rows in estimate.experiment.segments]]
+        second = estimate.run[0].take(estimate.experiment.seconds, axis=0)
         return ((second[:, : len(self.paces)] - estimate.firsts) / self.paces).ravel()
 
 
-def _stable_part(estimate: Estimate) -> Floats:
-    n = estimate.network.order - (estimate.form == "integrating")
-    return estimate.network.weights[:n, :n]
+@kernel
+def _paces(features: Floats, starts: Flags, order: int) -> Floats:
+    out, count = np.zeros(order), 0
+    for t in range(1, starts.size):
+        if not starts[t]:
+            count += 1
+            for i in range(order):
+                out[i] += (features[t, i] - features[t - 1, i]) ** 2
+    for i in range(order):
+        out[i] = np.sqrt(out[i] / count) + 1e-9
+    return out
 
 
-def _barrier(estimate: Estimate) -> Floats:
-    """For each pole, how far its time constant exceeds a share of the data's length."""
-    if not np.isfinite(transition := _stable_part(estimate)).all():
-        return np.array([np.inf])
-    real, imaginary, *_ = lapack.dgeev(transition, compute_vl=False, compute_vr=False)
-    if (margins := 1.0 - np.hypot(real, imaginary)).min() <= 0:
-        return np.array([np.inf])
-    return np.maximum(_BARRIER / len(estimate.experiment) / margins - _HARMLESS, 0.0)
+@kernel
+def _scatter(
+    gram: Floats, moments: Floats, weight: float, places: Ints, information: Floats, descent: Floats
+) -> None:
+    for i in range(places.size):
+        descent[places[i]] += weight * moments[i]
+        for j in range(places.size):
+            information[places[i], np.uint64(places[j])] += weight * gram[i, j]
 
 
 def _linearised_barrier(estimate: Estimate) -> tuple[Floats, Floats]:
     """The barrier (k,) where it acts, and its slopes (k, P), from dλ = left · dA · right."""
     places, width = estimate.layout.places, estimate.network.weights.shape[1]
-    if not _barrier(estimate).any():
-        return np.zeros(0), np.zeros((0, len(places)))
-    poles, right = np.linalg.eig(_stable_part(estimate))
+    poles, right = np.linalg.eig(estimate.stable_part)
     sizes, n, (row, feature) = np.abs(poles) + 1e-12, len(poles), np.divmod(places, width)
     barrier = _BARRIER / len(estimate.experiment) / (1.0 - sizes)
     outer = poles.conj() / sizes * barrier / (1.0 - sizes) * (barrier > _HARMLESS)

@@ -1,13 +1,13 @@
 """The data that one output's state-space models are fitted to."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.selection.data import EstimationData
+from streamgp.threads import cached_property
 
 _PIECE = 2048  # samples; what is taken of a long record comes in runs of this length
 _SHORTEST, _MOST_SEGMENTS = 8, 24  # each segment brings a first state to be fitted
@@ -56,6 +56,20 @@ class Experiment:
     def segments(self) -> list[slice]:
         return [slice(*pair) for pair in pairwise([*np.flatnonzero(self.starts), len(self)])]
 
+    @cached_property
+    def measured_rows(self) -> list[tuple[slice, Ints]]:
+        """Each segment, and those of its rows that are measured."""
+        return [(rows, rows.start + np.flatnonzero(self.measured[rows])) for rows in self.segments]
+
+    @cached_property
+    def seconds(self) -> Ints:
+        """The second row of each segment."""
+        return np.flatnonzero(self.starts) + 1
+
+    @cached_property
+    def saturates(self) -> bool:
+        return bool(np.isfinite(self.limits).any())
+
     def without(self, start: int, stop: int) -> "Experiment":
         """With the outputs in these rows of the estimation data unknown."""
         measured = self.measured & ((self.rows < start) | (self.rows >= stop))
@@ -64,7 +78,7 @@ class Experiment:
     def errors(self, simulated: Floats) -> Floats:
         """Zero in gaps, and where a saturated output is simulated beyond its limit."""
         errors = self.outputs - simulated
-        if np.isfinite(self.limits).any():
+        if self.saturates:
             low, high = self.limits
             errors *= ((self.outputs > low) | (errors < 0)) & ((self.outputs < high) | (errors > 0))
         return errors * self.measured

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from streamgp.compiled import Floats
-from streamgp.linalg.cholesky import factorise, solve, whiten
+from streamgp.linalg.cholesky import regress
 from streamgp.models.state_space.network import Network
 from streamgp.selection.state_space.estimation import Estimate, first_prior
 from streamgp.selection.state_space.experiment import Experiment
 from streamgp.selection.state_space.parameters import Form
+from streamgp.selection.state_space.sensitivities import LARGEST_DENSE
 from streamgp.signals.windows import lag_windows, pad_at_rest
 
-LARGEST_DENSE = 8  # the highest order with a full A
 _DOUBLINGS = 10  # a Gramian sums 2¹⁰ terms
 _SLOWER = 2.5  # from one time constant that is tried to the next
 
@@ -33,7 +33,7 @@ def balanced_arx(experiment: Experiment, lags: int) -> Floats | None:
     rows -= rows.mean(axis=0)
     gram, ridge = rows.T @ rows, 1e-6 * len(rows)
     for _ in range(2):  # the first pass finds the noise, which sets the ridge
-        weights = _ridge_regression(gram[1:, 1:], gram[0, 1:], ridge)
+        weights = regress(gram[1:, 1:], gram[0, 1:], ridge)
         ridge = 3 * max(gram[0, 0] - weights @ gram[0, 1:], 0.0) / len(rows) + 1e-10 * len(rows)
     own, given = weights[:lags], weights[lags:].reshape(-1, lags + 1)
     a, c = np.eye(lags, k=1), np.eye(lags)[0]
@@ -90,7 +90,7 @@ def chain_of_lags(experiment: Experiment, order: int, integrating: bool) -> Esti
             lag = _linear(pole * np.eye(m + 1), b if not stage else (1 - pole) * np.eye(m + 1))
             lagged.append(lag.simulate(np.zeros(m + 1), lagged[-1])[0][:, : m + 1])
         rows = np.column_stack([inputs, np.ones(length), *lagged[1:]])[used]
-        weights = _ridge_regression(rows.T @ rows, target[used] @ rows, 1e-4 * length)
+        weights = regress(rows.T @ rows, target[used] @ rows, 1e-4 * length)
         misfit = np.sum((target[used] - rows @ weights) ** 2)
         fits.append((misfit, a, (1 - pole) * weights[m + 1 :].reshape(order, -1)[:, :m], weights))
     _, a, b, weights = min(fits, key=lambda fit: fit[0])
@@ -176,8 +176,3 @@ def _stable(a: Floats, length: int) -> Floats:
 def _root(gramian: Floats) -> Floats:
     sizes, axes = np.linalg.eigh(gramian)
     return axes * np.sqrt(np.maximum(sizes, 1e-14 * sizes.max() + 1e-100))
-
-
-def _ridge_regression(gram: Floats, moments: Floats, ridge: float) -> Floats:
-    factor = factorise(gram, np.full(len(gram), ridge))
-    return solve(factor, whiten(factor, moments))
