@@ -163,12 +163,12 @@ def fit_jax_sysid(u, y, states, seed):
 
     random, (m, q), units = np.random.default_rng(seed), (u.shape[1], y.shape[1]), 6
 
-    def following(x, v, p):
-        bent = jax.nn.sigmoid(p[3] @ x + p[4] @ v + p[5])
-        return p[0] @ x + p[1] @ v + p[6] @ bent + p[7]
+    def following(x, u, params):
+        bent = jax.nn.sigmoid(params[3] @ x + params[4] @ u + params[5])
+        return params[0] @ x + params[1] @ u + params[6] @ bent + params[7]
 
-    def output(x, v, p):
-        return p[2] @ x + p[10] @ jax.nn.sigmoid(p[8] @ x + p[9]) + p[11]
+    def output(x, u, params):
+        return params[2] @ x + params[10] @ jax.nn.sigmoid(params[8] @ x + params[9]) + params[11]
 
     shapes = [(states, m), (q, states), (units, states), (units, m), units, (states, units), states]
     shapes += [(units, states), units, (q, units), q]

@@ -13,6 +13,7 @@ from streamgp.compiled import single_threaded_blas
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 _MOST_THREADS = 4  # about a fifth of the work needs the interpreter, so more would only queue
+_FEWEST_ROWS = 1000  # on fewer, kernels end sooner than a thread can wake
 _worker = threading.local()
 
 if TYPE_CHECKING:
@@ -28,11 +29,16 @@ else:
             return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """The function of each item, in order. `NUMBA_NUM_THREADS` limits the threads."""
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], rows: int
+) -> list[Result]:
+    """The function of each item, in order, for work on so many rows of data.
+
+    `NUMBA_NUM_THREADS` limits the threads.
+    """
     items = list(items)
     count = min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS, len(items))  # type: ignore[attr-defined]
-    if count < 2 or hasattr(_worker, "busy"):
+    if count < 2 or rows < _FEWEST_ROWS or hasattr(_worker, "busy"):
         return list(map(function, items))
 
     def work(item: Item, context: contextvars.Context) -> Result:

@@ -10,14 +10,14 @@ from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Effort
 
 _FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
-_WORK_RATE = 1200.0  # work for a scheduled refit, over the root of the samples so far
+_WORK_RATE = 400.0  # work for a scheduled refit, over the root of the samples so far
 _UPKEEP = 3e4  # work for a refit whose model would have to win a trial
 _SHORT, _SOON, _YOUNG = 64, 512, 2048  # samples
 
 
 @dataclass
 class Schedule:
-    """Refits come at sample counts that double, counted from the start of the present plant."""
+    """Refits come after 2, 8, 32 and 128 samples of the present plant, and then as they double."""
 
     origin: int = 0
     due: int = 2
@@ -60,6 +60,7 @@ class Schedule:
 
     def advance(self, now: int, options: Options) -> None:
         step = max(now - self.origin, 2)
+        step *= 3 if step < _SHORT else 1  # a refit has a price however few the samples
         if options.forgetting < 1.0:
             step = min(step, max(int(8 / (1 - options.forgetting)), 4096))
         self.settled = [time * (time > now) for time in self.settled]

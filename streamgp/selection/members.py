@@ -122,7 +122,7 @@ def _sound_members(
     usable = admissible(candidates)
     shares = first = _shares(candidates, usable, data)
     for _ in range(_ROUNDS):
-        in_parallel(member, shares if len(shares) > 2 else ())
+        in_parallel(member, shares, len(data))
         limit = _HOPELESS * min(member(key).misfit for key in shares if shares[key])
         passed = {key: member(key).sound and member(key).misfit <= limit for key in shares}
         kept = {key: weight * passed[key] for key, weight in shares.items()}

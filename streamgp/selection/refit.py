@@ -37,6 +37,7 @@ _ONSET = 2  # samples by which a response may start before the lag GP sees it
 # Under feedback the inputs carry the disturbance, so a biased model can win a free run. The core
 # was also judged one step ahead, which has no such bias, and the others must beat it by this.
 _FED_BACK = 0.15
+_ROOM, _CLOSE = 1.5, 0.04  # a ratio of errors, and a standardised error
 _HANDOVER = 0.7
 _OUTLYING = 2.0  # held-out errors
 _UNSTABLE = "unstable without its controller, so a free run diverges and cannot judge the model"
@@ -74,6 +75,7 @@ class _Found(NamedTuple):
     coupled: bool  # whether the best reads other outputs
     space: Space
     limits: tuple[float, float]
+    one_step: float  # the best one's standardised error
 
 
 def refit(task: Task) -> Outcome:
@@ -101,7 +103,8 @@ def refit(task: Task) -> Outcome:
             alone = Weights.single(q)
             return Outcome([None], task.warm_starts, choices, task.data, work, [], alone, notices)
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
-        found.append(_Found(finalists, best in search.coupled, space, fitter.limits))
+        floor = best.fit.one_step if best else 0.0
+        found.append(_Found(finalists, best in search.coupled, space, fitter.limits, floor))
         warm_starts.append(search.warm_starts)
 
     members: list[Learner] = []
@@ -144,7 +147,8 @@ def _ensemble(
     selections = []
     for output, each in enumerate(found):
         tried = [firsts[output], *(rivals[output] if not single else ())]
-        if not single and options.input_lags is None and options.output_lags is None:
+        free = not single and options.input_lags is None and options.output_lags is None
+        if free and (effort.refining or (effort.state_space and _has_room(each, tried))):
             taps = _taps(each.space, core.reads(output))
             tried += state_space_candidates(
                 data, each.space, taps, each.limits, options, tried, effort.refining
@@ -153,6 +157,12 @@ def _ensemble(
             tried[1:] = [one._replace(optimism=one.optimism + _FED_BACK) for one in tried[1:]]
         selections.append(select(tried, core.only([output]), data, output))
     return cores, [m for each in selections for m in each.learners], _weights(selections, data)
+
+
+def _has_room(found: _Found, tried: list[Candidate]) -> bool:
+    """Whether a stream should stop to improve on these. No free run beats one step ahead."""
+    errors = [each.error for each in tried if each.stability == Stability.BOUNDED]
+    return min(errors, default=np.inf) > max(_ROOM * found.one_step, _CLOSE)
 
 
 def _best_alone(

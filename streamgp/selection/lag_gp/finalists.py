@@ -28,9 +28,10 @@ class Effort(NamedTuple):
     expected_rows: float  # how many the model will have learned from while it is used
     fresh: bool  # open new starts of the local search
     refining: bool  # search broadly, and refine for the free run
-    averaging: bool  # fit state-space models too, and weight the members
+    averaging: bool  # weight several members
     live: bool = True  # whether the stream asked for it
     patient: bool = True  # whether accuracy counts for more than keeping up with a stream
+    state_space: bool = True  # whether that family may be among the members
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Search(NamedTuple):
         if (best := self.best) is None:
             return []
         if len(data) > 3 * len(self.fitter.data):
-            best.enlarge(replace(self.fitter, data=data, costs={}), effort.patient)
+            best.enlarge(replace(self.fitter, data=data, costs={}), effort.refining)
         rivals = distinct(self.own)
         if effort.refining:
             rivals += output_error_search(self.own, _OUTPUT_ERROR_WORK / data.outputs**0.5)

@@ -38,7 +38,6 @@ _FEWEST_MEASURED = 40
 _UNITS = 6
 _FAR_BEHIND = 5.0  # a ratio of errors
 _WORTH_STREAMING = 0.15  # of the squared error; in a stream, members slow every sample down
-_CLOSE = 0.02  # a standardised error that a stream does not stop to improve on
 _UNSURE = 0.15  # the stacking ridge from which one fold cannot rule the family out
 _TRIAL, _LINEAR, _NONLINEAR, _FINAL = 4, 16, 40, 12  # iterations
 _SAMPLES_A_PARAMETER = 8  # of the ARX model that a fit starts from
@@ -81,8 +80,7 @@ def state_space_candidates(
 
     Unless `thorough`, only the probes are tried. taps (m, 2) are the inputs' columns and delays.
     """
-    bounded = [each.error for each in rivals if each.stability == Stability.BOUNDED]
-    if not len(taps) or (not thorough and min(bounded, default=np.inf) < _CLOSE):
+    if not len(taps):
         return []
     family = _Family(data, space.output, taps, np.array(limits), options)
     integrating = _INTEGRATING * (space.differenced and options.integrator is not False)
@@ -142,7 +140,7 @@ class _Family:
         """Of those recipes for which the data are enough."""
         slowest_first = sorted(recipes, key=lambda each: (each.nonlinear, each.order))[::-1]
         jobs = list(product(slowest_first, folds))
-        tests = in_parallel(lambda job: self._once(self._test, *job), jobs)
+        tests = in_parallel(lambda job: self._once(self._test, *job), jobs, len(self.experiment))
         errors, found = dict(zip(jobs, tests, strict=True)), {}
         for recipe in recipes:
             if any(errors[recipe, fold] is None for fold in folds):
