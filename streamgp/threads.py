@@ -3,6 +3,7 @@
 import contextvars
 import functools
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,7 +14,7 @@ from streamgp.compiled import single_threaded_blas
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 _MOST_THREADS = 4  # about a fifth of the work needs the interpreter, so more would only queue
-_FEWEST_ROWS = 1000  # on fewer, kernels end sooner than a thread can wake
+FEWEST_ROWS = 1000  # on fewer, kernels end sooner than a thread can wake
 _worker = threading.local()
 
 if TYPE_CHECKING:
@@ -30,22 +31,49 @@ else:
 
 
 def in_parallel(
-    function: Callable[[Item], Result], items: Iterable[Item], rows: int
+    function: Callable[[Item], Result], items: Iterable[Item], worthwhile: bool = True
 ) -> list[Result]:
-    """The function of each item, in order, for work on so many rows of data.
-
-    `NUMBA_NUM_THREADS` limits the threads.
-    """
+    """The function of each item, in order. Threads pay only if most of its time is compiled."""
     items = list(items)
-    count = min(numba.config.NUMBA_NUM_THREADS, _MOST_THREADS, len(items))  # type: ignore[attr-defined]
-    if count < 2 or rows < _FEWEST_ROWS or hasattr(_worker, "busy"):
+    if not worthwhile or len(items) < 2 or (count := min(_threads(), len(items))) < 2:
         return list(map(function, items))
+    results: dict[int, Result] = {}
+    waiting = deque(enumerate(items))
 
-    def work(item: Item, context: contextvars.Context) -> Result:
+    def work() -> None:
         _worker.busy = True
-        with single_threaded_blas():
-            return context.run(function, item)  # the context holds NumPy's error state
+        try:
+            with single_threaded_blas():
+                while job := _next(waiting):
+                    results[job[0]] = function(job[1])
+        finally:
+            waiting.clear()  # after an error or an interrupt, the others stop too
+            _worker.busy = False
 
     # No thread outlives the call, so the process may fork at any other time.
-    with ThreadPoolExecutor(count, "streamgp") as pool:
-        return list(pool.map(work, items, [contextvars.copy_context() for _ in items]))
+    with ThreadPoolExecutor(count - 1, "streamgp") as pool:
+        # The context holds NumPy's error state.
+        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(count - 1)]
+        work()
+        for helper in helpers:
+            helper.result()
+    return [results[place] for place in range(len(items))]
+
+
+def shares(count: int, multiple: int) -> list[slice]:
+    """range(count) in one part for each thread, cut at multiples."""
+    size = -(-count // (multiple * _threads())) * multiple
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _threads() -> int:
+    """`NUMBA_NUM_THREADS` limits them, and work that is shared out already gets no more."""
+    cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return 1 if getattr(_worker, "busy", False) else min(cores, _MOST_THREADS)
+
+
+def _next(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None

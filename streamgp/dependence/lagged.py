@@ -45,7 +45,7 @@ def spectrum(series: Floats, size: int) -> Spectrum:
     squares = series**2
     fourth = np.vecdot(squares, squares)
     return Spectrum(
-        np.fft.rfft(series[1:], size).astype(np.complex64),
+        np.fft.rfft(series[1:].astype(np.float32), size),
         np.fft.rfft(np.array([series[0], squares[0]]), size),
         squares[0].sum(),
         fourth[1:] / max(fourth[0], 1e-300),

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats, Ints, kernel, summing_kernel
+from streamgp.threads import in_parallel, shares
 
+_WORTH_THREADS = 2e7  # multiplications
 _TILE = 4  # rows and delays whose products share one pass over the samples
 _SPAN = 1024  # samples a pass, so that its rows stay in the cache
 
@@ -49,7 +51,13 @@ class ShiftedMatrix(NamedTuple):
 
     def _cross(self, other: Floats, used: Flags, first: int, last: int) -> Floats:
         out = np.zeros((len(other), len(self.channel)))
-        _add_products(other, used, first, last, self.channels, self.channel, self.delay, out)
+
+        def fill(rows: slice) -> None:
+            _add_products(other[rows], used, first, last, *self, out[rows])
+
+        # Each row's sums are the same however the rows are shared out.
+        work = (last - first) * out.size
+        in_parallel(fill, shares(len(other), _TILE) if work > _WORTH_THREADS else [slice(None)])
         return out
 
     def add_gram(self, used: Flags, gram: Floats) -> None:

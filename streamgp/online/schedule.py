@@ -10,7 +10,8 @@ from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Effort
 
 _FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
-_WORK_RATE = 400.0  # work for a scheduled refit, over the root of the samples so far
+# A scheduled refit's work grows with the samples so far, and later with their root.
+_FIRST_RATE, _WORK_RATE = 15.0, 1200.0
 _UPKEEP = 3e4  # work for a refit whose model would have to win a trial
 _SHORT, _SOON, _YOUNG = 64, 512, 2048  # samples
 
@@ -58,9 +59,12 @@ class Schedule:
             self.due = now + _SOON if patient else min(self.due, now + _SOON)
             self.presence, self.unsettled, self.work, self.settled = [], True, 0.0, []
 
-    def advance(self, now: int, options: Options) -> None:
+    def advance(self, now: int, options: Options, settled: bool = False) -> None:
+        """Set the next refit, which may wait longer after one that found nothing to gain."""
         step = max(now - self.origin, 2)
-        step *= 3 if step < _SHORT else 1  # a refit has a price however few the samples
+        step *= (
+            3 if step < _SHORT or (settled and step >= _SOON) else 1
+        )  # a refit has a price however few the samples
         if options.forgetting < 1.0:
             step = min(step, max(int(8 / (1 - options.forgetting)), 4096))
         self.settled = [time * (time > now) for time in self.settled]
@@ -78,9 +82,8 @@ class Schedule:
     ) -> Effort:
         """The work grows with the data, for as long as a new model can learn from all of them."""
         count, unsettled, self.unsettled = now - self.origin, self.unsettled, False
-        allowance = (
-            _WORK_RATE * np.sqrt(min(count, 32768)) if has_all or count <= 4 * _YOUNG else _UPKEEP
-        )
+        allowance = min(_FIRST_RATE * count, _WORK_RATE * np.sqrt(min(count, 32768)))
+        allowance = allowance if has_all or count <= 4 * _YOUNG else _UPKEEP
         expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
         stuck = any(not lines or lines[0].expected_gains.max() < 0.01 for lines in warm_starts)
         return Effort(

@@ -394,7 +394,7 @@ class Supervisor(Running):
             self._change(result, entry, now)
             return
         if cause != "request" and now >= self.schedule.due:
-            self.schedule.advance(now, self.options)
+            self.schedule.advance(now, self.options, outcome.settled and cause == "schedule")
         levels = {output: self.monitors[output].level for output in outputs}
         for output in outputs if cause in ("alarm", "lost") else ():
             monitor = self.monitors[output]

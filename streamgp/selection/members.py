@@ -11,7 +11,7 @@ from streamgp.models.interface import Learner, Model
 from streamgp.selection.data import EstimationData
 from streamgp.selection.stacking import EXACT, Stack
 from streamgp.selection.validation import Candidate, Stability, rms, run_errors
-from streamgp.threads import in_parallel
+from streamgp.threads import FEWEST_ROWS, in_parallel
 
 _MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
 _SHOWN, _SPOILT, _HOPELESS = 2.5, 1.5, 10.0  # ratios of errors
@@ -122,7 +122,7 @@ def _sound_members(
     usable = admissible(candidates)
     shares = first = _shares(candidates, usable, data)
     for _ in range(_ROUNDS):
-        in_parallel(member, shares, len(data))
+        in_parallel(member, shares, len(data) > FEWEST_ROWS)
         limit = _HOPELESS * min(member(key).misfit for key in shares if shares[key])
         passed = {key: member(key).sound and member(key).misfit <= limit for key in shares}
         kept = {key: weight * passed[key] for key, weight in shares.items()}

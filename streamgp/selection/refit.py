@@ -31,6 +31,7 @@ __all__ = ["Choice", "Effort", "Outcome", "Task", "refit"]
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
 _WORTH_VALIDATING = 0.05  # what the search has to gain on the running model's structure
+_NO_GAIN = 0.01  # likewise
 _FEWEST_ROWS = 30  # to validate on
 _MOST_INPUTS = 8  # of a state-space model, unless the lag GP reads more
 _ONSET = 2  # samples by which a response may start before the lag GP sees it
@@ -66,6 +67,7 @@ class Outcome(NamedTuple):
     members: list[Learner]  # beside the core
     weights: Weights  # of the core and of those
     notices: list[Notice]
+    settled: bool = False  # whether the search gained nothing, and the free run has no more to gain
 
 
 class _Found(NamedTuple):
@@ -75,7 +77,7 @@ class _Found(NamedTuple):
     coupled: bool  # whether the best reads other outputs
     space: Space
     limits: tuple[float, float]
-    one_step: float  # the best one's standardised error
+    enough: float  # a standardised free-run error; none is much smaller than one step ahead
 
 
 def refit(task: Task) -> Outcome:
@@ -91,7 +93,7 @@ def refit(task: Task) -> Outcome:
         effort = effort._replace(refining=False)
         notices.append(Notice(tuple(range(q)), _UNSTABLE))
 
-    found, warm_starts, choices, work = [], [], [], 0.0
+    found, warm_starts, choices, work, gain = [], [], [], 0.0, 0.0
     wanted = task.has_all or task.has_members or not effort.live
     for output, earlier in enumerate(task.warm_starts):  # one at a time, which bounds the memory
         space = Space.of(data, output, options, first_lags, effort.live)
@@ -101,10 +103,12 @@ def refit(task: Task) -> Outcome:
         choices.append(Choice.of(best.fit, fitter) if best else None)
         if q == 1 and not wanted and search.gain < _WORTH_VALIDATING:
             alone = Weights.single(q)
-            return Outcome([None], task.warm_starts, choices, task.data, work, [], alone, notices)
+            nothing = [None], task.warm_starts, choices, task.data, work, [], alone, notices
+            return Outcome(*nothing, settled=True)
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
-        floor = best.fit.one_step if best else 0.0
-        found.append(_Found(finalists, best in search.coupled, space, fitter.limits, floor))
+        enough = max(_ROOM * best.fit.one_step if best else 0.0, _CLOSE)
+        found.append(_Found(finalists, best in search.coupled, space, fitter.limits, enough))
+        gain = max(gain, search.gain)
         warm_starts.append(search.warm_starts)
 
     members: list[Learner] = []
@@ -119,7 +123,10 @@ def refit(task: Task) -> Outcome:
             )
         ]
     learners = [core[0][1].learner if core else None for core in cores]
-    return Outcome(learners, warm_starts, choices, task.data, work, members, weights, notices)
+    close = weights.calibration.error * data.scaling[1, :q] <= [each.enough for each in found]
+    settled = gain < _NO_GAIN and bool(close.all())
+    given = warm_starts, choices, task.data, work, members, weights, notices
+    return Outcome(learners, *given, settled)
 
 
 def _ensemble(
@@ -160,9 +167,9 @@ def _ensemble(
 
 
 def _has_room(found: _Found, tried: list[Candidate]) -> bool:
-    """Whether a stream should stop to improve on these. No free run beats one step ahead."""
+    """Whether a stream should stop to improve on these."""
     errors = [each.error for each in tried if each.stability == Stability.BOUNDED]
-    return min(errors, default=np.inf) > max(_ROOM * found.one_step, _CLOSE)
+    return min(errors, default=np.inf) > found.enough
 
 
 def _best_alone(

@@ -27,7 +27,7 @@ from streamgp.selection.state_space.estimation import Estimate, improve
 from streamgp.selection.state_space.experiment import Experiment
 from streamgp.selection.state_space.sensitivities import LARGEST_DENSE
 from streamgp.selection.validation import Candidate, Fold, Stability, held_out_errors
-from streamgp.threads import cached_property, in_parallel
+from streamgp.threads import FEWEST_ROWS, cached_property, in_parallel
 
 # How far the error may be whitened. No one choice suits every plant: whitening is efficient if
 # the model is right, and the plain error keeps a wrong model's slow response true.
@@ -140,7 +140,8 @@ class _Family:
         """Of those recipes for which the data are enough."""
         slowest_first = sorted(recipes, key=lambda each: (each.nonlinear, each.order))[::-1]
         jobs = list(product(slowest_first, folds))
-        tests = in_parallel(lambda job: self._once(self._test, *job), jobs, len(self.experiment))
+        long = len(self.experiment) > FEWEST_ROWS
+        tests = in_parallel(lambda job: self._once(self._test, *job), jobs, long)
         errors, found = dict(zip(jobs, tests, strict=True)), {}
         for recipe in recipes:
             if any(errors[recipe, fold] is None for fold in folds):
