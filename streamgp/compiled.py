@@ -65,12 +65,17 @@ def summing_kernel(function: Function) -> Function:
 _TYPED: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def bound(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
-    """A kernel's call on arguments whose types never vary. Numba would spend half of it on them."""
+def typed(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
+    """A kernel for the types of these arguments alone. Numba would spend half a call on them."""
     if JIT and function not in _TYPED:
         types = tuple(map(numba.typeof, arguments))
         _TYPED[function] = function.compile(types)  # type: ignore[attr-defined]
-    return partial(_TYPED.get(function, function), *arguments)
+    return _TYPED.get(function, function)
+
+
+def bound(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    """A kernel's call on arguments whose types never vary."""
+    return partial(typed(function, *arguments), *arguments)
 
 
 Limits = list[tuple[LibController, int]]

@@ -106,8 +106,7 @@ class Identifier:
         """Learn one sample. Each of u and y is a number, a sequence, a dict by name, or None."""
         columns = self._columns or self._columns_of_sample(u, y)
         sample = one_sample(y, "y", columns.outputs) + one_sample(u, "u", columns.inputs)
-        flat = self._stream is None and len(columns.outputs) == 1
-        (self._stream or self.begin(columns, flat)).append(sample)
+        (self._stream or self.begin(columns, len(columns.outputs) == 1)).append(sample)
 
     def learn_late(self, y: Any, age: int) -> None:
         """Learn outputs that were measured `age` samples before the latest learned sample.
@@ -175,12 +174,14 @@ class Identifier:
 
     def predict_one(self, u: Any = None, return_std: bool = False) -> Any:
         """The next output, given the input that goes with it: a float, or an array if several."""
-        stream, columns = self._stream or self.stream, self.columns
+        stream, columns = self._stream or self.stream, self._columns or self.columns
         inputs = one_sample(u, "u", columns.inputs)
         if return_std and stream.outputs_missing_lately():
             results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
             return tuple(np.ravel(r) if len(columns.outputs) > 1 else r.item() for r in results)
         moments = stream.predict_next(inputs, return_std)
+        if not return_std and len(moments) == 1 and math.isfinite(mean := moments[0][0]):
+            return mean
         for output in stream.uninformed() if return_std else ():
             moments[output] = moments[output][0], math.inf
         if len(moments) > 1:
@@ -189,7 +190,7 @@ class Identifier:
             result: Any = (means, np.sqrt(variances)) if return_std else means
         else:
             mean, variance = moments[0]
-            bounded, result = mean - mean == 0, (mean, math.sqrt(variance)) if return_std else mean
+            bounded, result = math.isfinite(mean), (mean, math.sqrt(variance))
         if not bounded:
             raise DivergenceError(0)
         return result

@@ -1,6 +1,7 @@
 """Which lags of which signals an output depends on, kept up to date along a stream."""
 
 import copy
+import math
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -204,8 +205,7 @@ class LagTracker:
     def _add(self, u: Signals | None, y: Signals | None, residual: Signals | None) -> None:
         if y is None or not y.values.shape[1]:
             raise ValueError("y must hold at least one output; use NaN for a missing value")
-        count = len(y.values)
-        u = u or Signals(np.empty((count, 0)), None, False)
+        u = u or Signals(np.empty((len(y.values), 0)), None, False)
         residual = residual or Signals(np.full(y.values.shape, np.nan), None, False)
         check_lengths(u.values, y.values)
         if residual.values.shape != y.values.shape:
@@ -216,14 +216,13 @@ class LagTracker:
             self._start(u.labels("u"), y.labels("y"))
         if set(residual.names or ()) != set(self.output_names):
             residual = residual._replace(names=None)
-        rows = np.hstack(
-            [
-                in_order(u, self.input_names, "u"),
-                in_order(y, self.output_names, "y"),
-                in_order(residual, self.output_names, "residual"),
-            ]
-        )
-        gaps = np.flatnonzero(self._is_gap(rows)).tolist()
+        columns = in_order(u, self.input_names, "u"), in_order(y, self.output_names, "y")
+        self.add_rows(np.hstack([*columns, in_order(residual, self.output_names, "residual")]))
+
+    def add_rows(self, rows: Floats) -> None:
+        """`update_many` with no checks, for rows of inputs, outputs and residuals."""
+        count = len(rows)
+        gaps = np.flatnonzero(self._is_gap(rows)).tolist() if math.isnan(rows.sum()) else []
         for before, after in pairwise([-1, *gaps, count]):
             if after > before + 1:
                 self._append(rows[before + 1 : after])

@@ -85,6 +85,11 @@ class Weights:
         return not self.used[1:].any()
 
     @cached_property
+    def core_predicts(self) -> bool:
+        """Whether it has all the weight after a measured sample."""
+        return not self.one_step[1:].any()
+
+    @cached_property
     def pairs(self) -> Ints:
         """(C, 2): the output and the member of each column, sorted."""
         return np.argwhere(self.used.T)

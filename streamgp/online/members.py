@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats
+from streamgp.compiled import Flags, Floats, bound
 from streamgp.models.ensemble import Ensemble, EnsembleState
-from streamgp.models.interface import Learner, Model, State
-from streamgp.models.weights import Calibration, Weights
+from streamgp.models.interface import Learner, Model, Runner, State
+from streamgp.models.weights import Calibration, Weights, mix
 
 
 @dataclass(eq=False)
@@ -106,18 +106,19 @@ class LiveMembers:
             if self._weights.used[i].any()
         }
         q = len(members.recency)
-        self._first_recency = self._recency = members.recency if opening is None else np.ones(q)
-        self._runners = [
-            (
-                *self._weights.columns(i, self._models[i - 1].outputs),
-                self._models[i - 1].runner(state),
-            )
+        self._first_recency = members.recency if opening is None else np.ones(q)
+        self._recency = self._first_recency.copy()
+        self._followers = [
+            _Follower(self._models[i - 1], state, self._weights, i, signals)
             for i, state in self._states.items()
         ]
-        self._steps = [runner.bind(signals) for _, _, runner in self._runners]
+        self._predicting = [each for each in self._followers if each.predicts]
         self._done, self._sample = 0, np.full(signals, np.nan)
         self._moments = np.zeros((2, 1, len(self._weights.pairs)))
-        self._core = self._weights.columns(0, range(q))
+        self._core = _places(self._weights, 0, range(q))
+        self._mean, scratch = np.empty((1, q)), np.empty_like(self._moments)
+        given = self._recency[None], self._moments[0], self._mean, scratch
+        self._mix = bound(mix, *self._weights.packed, *given)
 
     def predict(
         self,
@@ -127,19 +128,25 @@ class LiveMembers:
         with_variance: bool,
     ) -> list[tuple[float, float]]:
         """Each output's mean and variance at the next sample, given the core's."""
-        self._catch_up(rows)
-        sample, (means, variances), (columns, own) = self._sample, self._moments, self._core
+        if len(rows) > self._done:
+            self._recency[:] = self._weights.recencies(self._recency, rows[self._done :])[-1]
+            self._done = len(rows)
+        sample, moments = self._sample, self._moments
         sample[len(core) :] = inputs
-        self._moments[:, 0, columns] = np.array(core)[own].T
-        for columns, own, runner in self._runners:
-            means[0, columns] = runner.next_mean(sample)[own]
-            if with_variance:
-                variances[0, columns] = runner.next_variance(sample)[own]
+        for column, own in self._core:
+            moments[0, 0, column], moments[1, 0, column] = core[own]
+        for each in self._followers if min(self._recency.tolist()) < 1 else self._predicting:
+            runner = each.after(rows)
+            means = runner.next_mean(sample)
+            variances = runner.next_variance(sample) if with_variance else means
+            for column, own in each.places:
+                moments[0, 0, column], moments[1, 0, column] = means[own], variances[own]
         if with_variance:
-            mean, variance = self._weights.moments(self._recency[None], means, variances)
+            mean, variance = self._weights.moments(self._recency[None], *moments)
         else:
-            mean = variance = self._weights.mean(self._recency[None], means)
-        return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
+            self._mix()
+            mean = variance = self._mean
+        return list(zip(mean.tolist()[0], variance.tolist()[0], strict=True))
 
     def model(self, core: Model) -> Ensemble:
         return Ensemble([core, *self._models], self._weights)
@@ -150,11 +157,28 @@ class LiveMembers:
         recency = self._weights.recencies(self._first_recency, rows)[-1]
         return EnsembleState({0: core, **states}, recency, filled[::-1][: model.kept_lags].copy())
 
-    def _catch_up(self, rows: Floats) -> None:
+
+class _Follower:
+    """A member that catches up on the samples only once it has weight."""
+
+    def __init__(
+        self, model: Model, state: State, weights: Weights, row: int, signals: int
+    ) -> None:
+        self.places = _places(weights, row, model.outputs)
+        self.predicts = bool(weights.one_step[row].any())
+        self._runner, self._done = model.runner(state), 0
+        self._sample, _, self._advance = self._runner.bind(signals)
+
+    def after(self, rows: Floats) -> Runner:
         # Always sample by sample, so that not even rounding depends on when one asks.
-        if len(new := rows[self._done :]):
-            for row in new:
-                for sample, _, advance in self._steps:
-                    sample[:] = row
-                    advance()
-            self._done, self._recency = len(rows), self._weights.recencies(self._recency, new)[-1]
+        for t in range(self._done, len(rows)):
+            self._sample[:] = rows[t]
+            self._advance()
+        self._done = len(rows)
+        return self._runner
+
+
+def _places(weights: Weights, row: int, outputs: Sequence[int]) -> list[tuple[int, int]]:
+    """A member's columns in a table, each with the place of its output."""
+    columns, own = weights.columns(row, outputs)
+    return list(zip(columns.tolist(), own.tolist(), strict=True))

@@ -8,6 +8,7 @@ to a CUSUM. That is the log-likelihood ratio of a doubled variance, with a heavy
 sum rises, the output's blocks are held back, so that nothing is learned before it is judged.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,14 +80,16 @@ class Monitor:
         used = measured & posterior.structure.learnable(screened.record)[screened.first :]
         squares, noise = errors[used] ** 2, posterior.residual_noise
         self.tolerance **= 0.5 ** (count / _TOLERANCE_HALF_LIFE)
-        if len(squares) < 0.1 * measured.sum() and _has_gone(screened, posterior):
+        fed = len(squares) >= 0.1 * np.count_nonzero(measured)
+        if not fed and _has_gone(screened, posterior):
             self.lost += count
         if not len(squares):
             return False
         self._follow_level(squares, posterior)
         ratios = squares / (noise * self.tolerance)
-        surprising = _evidence(ratios) > 0 or ratios.mean() > GROSS
-        if surprising and ratios.mean() > GROSS:
+        rise, mean = _evidence(ratios), float(ratios.sum()) / len(ratios)
+        surprising = rise > 0 or mean > GROSS
+        if mean > GROSS:
             new = on_new_ground(posterior.structure, screened.record, screened.errors.shape[1])
             if ratios[new[screened.first :][used]].sum() > ratios.sum() / 2:
                 self.lost += EVIDENCE  # nothing is contradicted, so there is nothing to wait for
@@ -97,14 +100,14 @@ class Monitor:
             known = np.ones(screened.errors.shape, dtype=bool)
             variance = bands.variance(predictor.posteriors, screened.filled, known, 1)[used, output]
             ratios /= variance / (posterior.noise * posterior.structure.scale**2)
-        rise, mean = _evidence(ratios), float(ratios.mean())
+            rise, mean = _evidence(ratios), float(ratios.mean())
         self.cusum = max(self.cusum + rise if rise > 0 else min(self.cusum, _ALARM) + rise, 0.0)
         suspect = (rise > 0 and self.cusum > _SUSPECT) or mean > GROSS
         if suspect:
             self.worst = max(self.worst, mean)
         elif surprising and squares.mean() > 4 * noise * self.tolerance:
             self.lost += count  # on new ground, as the model knew
-        elif len(squares) >= 0.1 * measured.sum():
+        elif fed:
             self.lost = 0
         return suspect
 
@@ -126,7 +129,8 @@ class Monitor:
 
     def _follow_level(self, squares: Floats, posterior: Posterior) -> None:
         if len(squares) >= 16:
-            seen = np.log(max(squares.mean(), 1e-100)) + 2 * np.log(posterior.structure.scale)
+            seen = math.log(max(squares.sum() / len(squares), 1e-100))
+            seen += 2 * math.log(posterior.structure.scale)
             # One bad block may be chance, but a second in a row is followed at once.
             memory = _LEVEL_MEMORY * (0.3 if seen > self.level and self.suspects else 1.0)
             self.level += float(min(len(squares) / memory, 1.0) * (seen - self.level))

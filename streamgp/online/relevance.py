@@ -37,7 +37,7 @@ class Relevance:
         tracker, q, blocks = self.tracker, errors.shape[1], self.tracker.blocks
         if new_record:
             tracker.new_record()
-        tracker.update_many(block[:, q:], block[:, :q], errors)
+        tracker.add_rows(np.concatenate([block[:, q:], block[:, :q], errors], axis=1))
         changed = np.zeros(q, dtype=bool)
         for output, known in enumerate(self.known if tracker.blocks > blocks else ()):
             _, scores, thresholds, _ = tracker.settled().scores(output, residual=True)

@@ -13,7 +13,7 @@ _FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
 # A scheduled refit's work grows with the samples so far, and later with their root.
 _FIRST_RATE, _WORK_RATE = 15.0, 1200.0
 _UPKEEP = 3e4  # work for a refit whose model would have to win a trial
-_SHORT, _SOON, _YOUNG = 64, 512, 2048  # samples
+_SHORT, _SOON, _YOUNG, _FULL = 64, 512, 2048, 32768  # samples
 
 
 @dataclass
@@ -53,7 +53,7 @@ class Schedule:
         self.idle &= resting
         if len(block) < _SHORT:
             return
-        self.lately = present = np.mean(~np.isnan(block), axis=0).tolist()
+        self.lately = present = (np.ones(len(block)) @ ~np.isnan(block) / len(block)).tolist()
         if any(new > 2 * old + 0.05 for new, old in zip(present, self.presence, strict=False)):
             self.origin = max(self.origin, now - _SOON)
             self.due = now + _SOON if patient else min(self.due, now + _SOON)
@@ -62,9 +62,10 @@ class Schedule:
     def advance(self, now: int, options: Options, settled: bool = False) -> None:
         """Set the next refit, which may wait longer after one that found nothing to gain."""
         step = max(now - self.origin, 2)
-        step *= (
-            3 if step < _SHORT or (settled and step >= _SOON) else 1
-        )  # a refit has a price however few the samples
+        # A refit has a price however few the samples. But small gains add up, so none is skipped
+        # while the retained samples fill up.
+        if step < _SHORT or (settled and (_SOON <= step <= _YOUNG or step >= _FULL)):
+            step *= 3
         if options.forgetting < 1.0:
             step = min(step, max(int(8 / (1 - options.forgetting)), 4096))
         self.settled = [time * (time > now) for time in self.settled]
@@ -82,7 +83,7 @@ class Schedule:
     ) -> Effort:
         """The work grows with the data, for as long as a new model can learn from all of them."""
         count, unsettled, self.unsettled = now - self.origin, self.unsettled, False
-        allowance = min(_FIRST_RATE * count, _WORK_RATE * np.sqrt(min(count, 32768)))
+        allowance = min(_FIRST_RATE * count, _WORK_RATE * np.sqrt(min(count, _FULL)))
         allowance = allowance if has_all or count <= 4 * _YOUNG else _UPKEEP
         expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
         stuck = any(not lines or lines[0].expected_gains.max() < 0.01 for lines in warm_starts)

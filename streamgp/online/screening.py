@@ -14,6 +14,7 @@ from streamgp.selection.data import has_moved
 
 MATURE = 512  # rows from which on a model knows what to expect of the plant
 _FEWEST_ROWS = 12  # to call a value wrong
+_CHANCE = 0.1  # the share of repeated values that any digitised signal may have
 _STILL = 0.1  # a signal's range at rest, in its standard deviations
 _DISTURBED = 2.0  # a ratio of mean square errors
 
@@ -68,7 +69,8 @@ def screen(
     noise = np.sqrt([posterior.noise for posterior in predictor.posteriors])
     # A young model is trusted only with lone, gross values; the review does the rest.
     young = np.array([posterior.rows < MATURE for posterior in predictor.posteriors])
-    if (block[1:, :q] == block[:-1, :q]).any():
+    repeats = np.count_nonzero(block[1:, :q] == block[:-1, :q])
+    if repeats > _CHANCE * len(block) or (repeats and np.isnan(record[:, :q]).any()):
         copies = [sensors.held(record, output, q)[len(history) :] for output in range(q)]
         found = blank(np.column_stack(copies), "held")
         found = blank(_stuck(found, noise) & ~young, "failed")

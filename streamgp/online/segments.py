@@ -137,9 +137,10 @@ class RetainedSegments:
         """Quiet segments go first, the latest of them first: their start holds the transient."""
         while len(self.segments) > self.capacity:
             limit = quiet_limits(self.spread, outputs)
-            quiet = [each for each in self.segments[:-_LATEST] if (each.spread <= limit).all()]
-            if quiet and not self.forgetful:
-                self.segments.remove(quiet[-1])
+            spreads = np.array([each.spread for each in self.segments])[:-_LATEST]
+            quiet = np.flatnonzero((spreads <= limit).all(axis=1))
+            if len(quiet) and not self.forgetful:
+                del self.segments[quiet[-1]]
             else:
                 del self.segments[self._most_dispensable(sources)]
 

@@ -1,5 +1,6 @@
 """The stream: cuts samples into blocks on a fixed grid, and takes every decision there."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,7 +52,8 @@ class Stream:
         self._stop = self._first + len(self.waiting)
         self._buffer = np.full((self._first + BLOCK + 1, self.lead.shape[1]), np.nan)
         self._buffer[: self._stop] = np.concatenate([self.lead, self.waiting])
-        self._outputs = len(self.supervisor.core.learners)
+        self._cells: Any = self._buffer.reshape(-1).data
+        self._outputs, self._signals = len(self.supervisor.core.learners), self.lead.shape[1]
         self._live: Live | None = None
         self._live_members: LiveMembers | None = None  # made when first needed
         self._open_block()
@@ -85,7 +87,8 @@ class Stream:
     def extend(self, samples: Floats) -> None:
         """Learn samples (n, S)."""
         while len(samples):
-            taken, samples = np.split(samples, [self._limit - self._stop])
+            room = self._limit - self._stop
+            taken, samples = samples[:room], samples[room:]
             self._buffer[self._stop : self._stop + len(taken)] = taken
             self._moved_on(len(taken))
             if len(samples) >= BLOCK:
@@ -93,16 +96,26 @@ class Stream:
 
     def append(self, sample: list[float]) -> None:
         """Learn one sample: its outputs, then its inputs."""
-        self._buffer[self._stop] = sample
-        self._moved_on(1)
+        self._write(sample, 0)
+        if self._first < self._stop < self._limit - 1:  # the usual case, without another call
+            self._stop += 1
+        else:
+            self._moved_on(1)
+
+    def _write(self, values: list[float], column: int) -> None:
+        """Into the next sample, from a column on. NumPy would take three times as long."""
+        cells, place = self._cells, self._stop * self._signals + column
+        for value in values:
+            cells[place] = value
+            place += 1
 
     def predict_next(self, inputs: list[float], with_variance: bool) -> list[tuple[float, float]]:
         """Each output's mean and variance at the next sample, were the fed-back outputs exact."""
-        self._buffer[self._stop, self._outputs :] = inputs
+        self._write(inputs, self._outputs)
         live = self._live or self._view()
         moments = live.predict(self._stop)
         weights = self.supervisor.members.weights
-        if not weights.alone:
+        if not (weights.alone or (weights.core_predicts and live.has_outputs(self._stop - 1))):
             rows = live.trusted[self._first :]
             moments = self._members.predict(moments, rows, inputs, with_variance)
         if with_variance and len((known := weights.calibration.excitation).directions):
@@ -252,7 +265,7 @@ class Stream:
         return self._live
 
     def _count_skipped(self, record: Floats) -> int:
-        if not np.isnan(record).any():
+        if not math.isnan(record.sum()):
             return 0
         structures = [learner.structure for learner in self.supervisor.core.learners]
         ages = np.arange(len(record) - self._first) + self.age

@@ -124,11 +124,11 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
 
         Pipelines pass `return_std` on. Before any learning the mean is 0 and the std infinite.
         """
-        result = super().predict_one(x, return_std)
+        result = RegressorAdapter.predict_one(self, x, return_std)
         if self._unlabelled is not None:
             self._step(x, self._unlabelled)
         elif self.delayed is None:
-            self._detector.ask(question(x))
+            self._detector.ask(x)
         return result
 
     def learn_one(self, x: Features, y: Any) -> None:
@@ -139,7 +139,7 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
             self._learn_late(x, number(y, TARGET), self._unlabelled)
             return
         self._learn(x, y)
-        if self.delayed is None and self._detector.has_begun(question(x)):
+        if self.delayed is None and self._detector.has_begun(x):
             self._unlabelled = Questions()
             if len(self._detector.passed) and self.identifier.n_samples <= _SPOILT:
                 self.identifier.begin(self.identifier.columns, flat=True)

@@ -76,14 +76,27 @@ class DelayDetector:
     def __init__(self) -> None:
         self.questions, self.passed = Questions(), Questions()  # since the latest label; before it
         self._asked = self._asked_before = self._waiting = self._points = self._strangers = 0
-        self._latest: deque[Question] = deque(maxlen=_PROOF)  # that were answered
+        self._latest: deque[Features] = deque(maxlen=_PROOF)  # that were answered
+        self._unentered: Features | None = None  # the last question, which is mostly answered next
 
-    def ask(self, asked: Question) -> None:
-        self.questions.add(self._asked, asked)
+    def ask(self, x: Features) -> None:
+        self._enter()
+        self._unentered = dict(x)
         self._asked += 1
 
-    def has_begun(self, answered: Question) -> bool:
+    def _enter(self) -> None:
+        if self._unentered is not None:
+            self.questions.add(self._asked - 1, question(self._unentered))
+            self._unentered = None
+
+    def has_begun(self, x: Features) -> bool:
         """Take note of a label that was learned as the next sample."""
+        if not self._waiting and self._asked == self._asked_before + 1 and self._is_latest(x):
+            self._latest.append(self._unentered or {})
+            self._asked_before, self._points, self._unentered = self._asked, 0, None
+            return False
+        self._enter()
+        answered = question(x)
         questions, distinct = self.questions, self.questions.all_differ()
         if (number := questions.take(answered)) is not None:
             skipped = questions.move_before(number, self.passed)
@@ -92,12 +105,12 @@ class DelayDetector:
                 self._points += _DISTINCT
             elif not stale or skipped:
                 self._points = 0
-            elif answered != self._latest[-1] and len(questions) <= self._waiting:
+            elif answered != question(self._latest[-1]) and len(questions) <= self._waiting:
                 self._points += 1
         elif self.passed.take(answered) is not None and self._all_differ(answered):
             self._points += _DISTINCT
         self._asked_before, self._waiting = self._asked, len(questions)
-        self._latest.append(answered)
+        self._latest.append(dict(x))
         return self._points >= _PROOF
 
     def hand_over(self) -> list[Features]:
@@ -105,8 +118,14 @@ class DelayDetector:
         samples, self.questions, self._points = self.questions.samples(), Questions(), 0
         return samples
 
+    def _is_latest(self, x: Features) -> bool:
+        try:
+            return x == self._unentered
+        except ValueError:  # a value that is an array
+            return False
+
     def _all_differ(self, answered: Question) -> bool:
-        return len({answered, *self._latest}) > _PROOF
+        return len({answered, *map(question, self._latest)}) > _PROOF
 
     def has_ended(self, matched: bool, waiting: int) -> bool:
         """Take note of a label during the delay, with so many questions still open."""

@@ -31,7 +31,6 @@ __all__ = ["Choice", "Effort", "Outcome", "Task", "refit"]
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
 _WORTH_VALIDATING = 0.05  # what the search has to gain on the running model's structure
-_NO_GAIN = 0.01  # likewise
 _FEWEST_ROWS = 30  # to validate on
 _MOST_INPUTS = 8  # of a state-space model, unless the lag GP reads more
 _ONSET = 2  # samples by which a response may start before the lag GP sees it
@@ -124,7 +123,7 @@ def refit(task: Task) -> Outcome:
         ]
     learners = [core[0][1].learner if core else None for core in cores]
     close = weights.calibration.error * data.scaling[1, :q] <= [each.enough for each in found]
-    settled = gain < _NO_GAIN and bool(close.all())
+    settled = gain < _WORTH_VALIDATING and bool(close.all())
     given = warm_starts, choices, task.data, work, members, weights, notices
     return Outcome(learners, *given, settled)
 

@@ -123,15 +123,20 @@ class Columns:
         return _ordered(as_signals(y, role), role, self.outputs, self.named_outputs)
 
 
+_PLAIN = (float, np.float64)
+
+
 def one_sample(given: Any, role: str, names: tuple[str, ...]) -> list[float]:
     """One value for each name, from a number, a sequence or a mapping."""
-    values = [given] if type(given) is float else given
-    if type(values) is list and len(values) == len(names):
-        for value in values:  # plain floats need none of the checks below
-            if type(value) is not float or abs(value) > LARGEST_VALUE:
+    if type(given) in _PLAIN:  # plain floats need none of the checks below
+        if len(names) == 1 and not abs(given) > LARGEST_VALUE:
+            return [given]
+    elif type(given) is list and len(given) == len(names):
+        for value in given:
+            if type(value) not in _PLAIN or abs(value) > LARGEST_VALUE:
                 break
         else:
-            return values
+            return given
     if given is None:
         return [math.nan] * len(names)
     if is_labelled(given, names):

@@ -53,7 +53,7 @@ class OutputLearner:
         threshold = np.inf if self.pinned else structure.threshold
         for swaps in range(_MOST_SWAPS + 1):
             active = self.active
-            earlier = active.encode(points[:lead])[0]
+            earlier = active.encode(points[:lead])[0] if lead else points[:0, :0]
             phi, novelty = active.extend(points[lead:], threshold, time, structure.capacity)
             self._make_room_for_features()
             if swaps == _MOST_SWAPS or novelty.max() <= threshold:

@@ -4,11 +4,12 @@ A live view starts from the learners' last block and takes in the samples since.
 to the learners, so asking for a prediction cannot change what is learned.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Floats, typed
 from streamgp.linalg.rotations import ROTATED, rotate_and_solve, workspace
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.model import LagGP
@@ -54,6 +55,7 @@ class Live:
             for posterior, reading in zip(start.posteriors, readings, strict=True)
         ]
         self._fields = [tuple(state) for state in self._states]
+        self._advance = typed(advance, self._fields[0], 0, 0, True)
         self._predictor: LagGP | None = start
         pairs = zip(start.posteriors, self._states, strict=True)
         self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
@@ -82,9 +84,10 @@ class Live:
         numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest
         sizes = len(self._start.posteriors), len(structure.linear), active.size
         counts = *sizes, -1, last_gap, structure.memory, int(reading), 0, 0
+        fixed = structure.reads, structure.scaling, structure.projection
         return State(
-            *(given, self._records, taps, structure.reads, structure.scaling),
-            *(structure.projection, active.centres, active.factor, factor, vectors),
+            *(given, self._records, taps, *map(np.ascontiguousarray, fixed)),
+            *(active.centres, active.factor, factor, vectors),
             *(np.array(numbers), np.array(counts), structure.depth),
         )
 
@@ -94,10 +97,17 @@ class Live:
             done, self._done = self._done, stop
             if stop > done:
                 self._predictor = None
-            return [advance(self._fields[0], done, stop, True)]
+            return [self._advance(self._fields[0], done, stop, True)]
         self._catch_up(stop)
         self._set_bases(stop)
-        return [advance(fields, stop, stop, True) for fields in self._fields]
+        return [self._advance(fields, stop, stop, True) for fields in self._fields]
+
+    def has_outputs(self, row: int) -> bool:
+        """Whether all outputs of a row that it has taken in are measured and trusted."""
+        for output in range(len(self._states)):
+            if math.isnan(self._records.item(0, row, output)):
+                return False
+        return True
 
     @property
     def trusted(self) -> Floats:
@@ -126,7 +136,7 @@ class Live:
         for t in range(self._done, stop):
             self._set_bases(t)
             for fields in self._fields:
-                advance(fields, t, t + 1, False)
+                self._advance(fields, t, t + 1, False)
             self._done, self._predictor = t + 1, None
 
 

@@ -80,7 +80,7 @@ class OutputPrior:
 
     def ridge(self, windows: int) -> Floats:
         """Noise variance over prior variance, for each feature."""
-        return self.noise / np.concatenate([self.linear_prior, np.tile(self.lag_prior, windows)])
+        return self.noise / np.concatenate([self.linear_prior, *[self.lag_prior] * windows])
 
     def learnable(self, record: Floats) -> Flags:
         """(n,): the rows that touch no gap and whose output is not saturated.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -65,7 +65,8 @@ class StateSpace(Model):
     def filter(self) -> Filter:
         (pole, shock, noise), n = self.disturbance.tolist(), self.network.order
         linear = np.zeros((n + 2, n + 1))
-        linear[np.r_[:n, n + 1], :n] = self.network.jacobian(self.slopes)[:, :n]
+        average = self.network.jacobian(self.slopes)
+        linear[:n, :n], linear[n + 1, :n] = average[:n, :n], average[n, :n]
         linear[n:, n] = pole, 1.0
         offset, gain = self.scaling[:, self.output].tolist()
         numbers = np.array([shock, noise, offset, 1.0 / gain, *self.limits])
@@ -278,6 +279,7 @@ class _Runner(Runner):
 
     def __init__(self, model: StateSpace, state: FilterState) -> None:
         self.model, self._state = model, FilterState(state.hidden.copy(), state.past.copy())
+        self._scout: tuple[Any, ...] | None = None  # a second runner's state and buffers
 
     @property
     def state(self) -> FilterState:
@@ -298,4 +300,10 @@ class _Runner(Runner):
         return record[0], out[0, :1], advance
 
     def next_mean(self, sample: Floats) -> Floats:
-        return self.model.filtered(self._state, sample[None], False)[0][0, :1]
+        if self._scout is None:
+            scout = _Runner(self.model, self._state)
+            self._scout = *scout._state, *scout.bind(len(sample))
+        hidden, past, given, mean, advance = self._scout
+        hidden[:], past[:], given[:] = *self._state, sample
+        advance()
+        return mean.copy()
