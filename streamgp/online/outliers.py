@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
+from streamgp.dependence.whitening import INPUT_FLOOR, innovations
 from streamgp.models.lag_gp import bands
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.prior import OutputPrior
@@ -55,12 +56,17 @@ class Residuals(NamedTuple):
     def excuses(self, output: int) -> Floats:
         """(n,): how large an error may be the model's own.
 
-        Where lags are only guessed, that is the output's range. Where an input is new, any size.
+        Where lags are only guessed, or an input has just moved as it hardly ever does, that is
+        the output's range. Where an input is at a new level, it is any size.
         """
         structure, q = self.predictor.posteriors[output].structure, self.errors.shape[1]
-        reads, gaps = structure.reads[structure.reads[:, 0] >= q], np.isnan(self.record).all(axis=1)
+        reads = structure.reads[structure.reads[:, 0] >= q]
+        unknown = np.asarray(np.isnan(self.record).all(axis=1))  # as before the start of a record
         missing = ~complete_rows(self.record, reads) if len(reads) else False
-        guessed = _after(np.asarray(gaps), structure.memory + 1)  # as at the start of a record
+        for signal in np.unique(reads[:, 0]):
+            news = np.nan_to_num(innovations(self.record[:, signal], INPUT_FLOOR)) ** 2
+            unknown |= news > EXTREME**2 * news.mean() + 1e-9
+        guessed = _after(unknown, structure.memory + 1)
         new = on_new_ground(structure, self.record, q)
         return np.where(new, np.inf, FAR * (missing | guessed))[len(self.history) :]
 
