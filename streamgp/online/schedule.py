@@ -9,8 +9,9 @@ from streamgp.options import Options
 from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Effort
 
-_FULL_SEARCH = 1.1e6  # the work that a requested refit tops the search up to
-# A scheduled refit's work grows with the samples so far, and later with their root.
+_FULL_SEARCH = 7e5  # the work that a requested refit tops the search up to
+# A scheduled refit's work grows with the root of the samples so far. A live stream also has to
+# keep up, so at first it gets only so much for each sample.
 _FIRST_RATE, _WORK_RATE = 15.0, 1200.0
 _UPKEEP = 3e4  # work for a refit whose model would have to win a trial
 _SHORT, _SOON, _YOUNG, _FULL = 64, 512, 2048, 32768  # samples
@@ -18,7 +19,7 @@ _SHORT, _SOON, _YOUNG, _FULL = 64, 512, 2048, 32768  # samples
 
 @dataclass
 class Schedule:
-    """Refits come after 2, 8, 32 and 128 samples of the present plant, and then as they double."""
+    """Refits come at sample counts that double, counted from the start of the present plant."""
 
     origin: int = 0
     due: int = 2
@@ -62,9 +63,10 @@ class Schedule:
     def advance(self, now: int, options: Options, settled: bool = False) -> None:
         """Set the next refit, which may wait longer after one that found nothing to gain."""
         step = max(now - self.origin, 2)
-        # A refit has a price however few the samples. But small gains add up, so none is skipped
-        # while the retained samples fill up.
-        if step < _SHORT or (settled and (_SOON <= step <= _YOUNG or step >= _FULL)):
+        # A live stream skips every other one while they can show little. But small gains add up,
+        # so it skips none while the retained samples fill up.
+        spare = step < _SHORT or (settled and (_SOON <= step <= _YOUNG or step >= _FULL))
+        if spare and not self.batch:
             step *= 3
         if options.forgetting < 1.0:
             step = min(step, max(int(8 / (1 - options.forgetting)), 4096))
@@ -83,7 +85,8 @@ class Schedule:
     ) -> Effort:
         """The work grows with the data, for as long as a new model can learn from all of them."""
         count, unsettled, self.unsettled = now - self.origin, self.unsettled, False
-        allowance = min(_FIRST_RATE * count, _WORK_RATE * np.sqrt(min(count, _FULL)))
+        allowance = _WORK_RATE * np.sqrt(min(count, _FULL))
+        allowance = allowance if self.batch else min(allowance, _FIRST_RATE * count)
         allowance = allowance if has_all or count <= 4 * _YOUNG else _UPKEEP
         expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
         stuck = any(not lines or lines[0].expected_gains.max() < 0.01 for lines in warm_starts)

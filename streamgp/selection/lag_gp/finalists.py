@@ -96,7 +96,7 @@ class Search(NamedTuple):
         if (best := self.best) is None:
             return []
         if len(data) > 3 * len(self.fitter.data):
-            best.enlarge(replace(self.fitter, data=data, costs={}), effort.refining)
+            best.enlarge(replace(self.fitter, data=data, costs={}), effort.patient)
         rivals = distinct(self.own)
         if effort.refining:
             rivals += output_error_search(self.own, _OUTPUT_ERROR_WORK / data.outputs**0.5)

@@ -70,10 +70,10 @@ class LocalSearch:
             else 0.0
         )
 
-    def enlarge(self, fitter: Fitter, thorough: bool) -> None:
+    def enlarge(self, fitter: Fitter, patient: bool) -> None:
         """Carry on with far more data, which show detail too faint for the search's share of them.
 
-        That is a long filter's tail and, if `thorough`, a dependence on z's rate of change. The
+        That is a long filter's tail and, if `patient`, a dependence on z's rate of change. The
         rating stays, to be comparable.
         """
         structure = self.fit.structure
@@ -84,7 +84,7 @@ class LocalSearch:
         if may_run_away(fit := improve(fitter, fit, 1, 0.2 * _TOLERANCE)):
             return
         self.fit = fit
-        for richer in with_rate(self.context, self.fit) if thorough else ():
+        for richer in with_rate(self.context, self.fit) if patient else ():
             if (fit := fitter.fit(richer, 2)) is not None:
                 fit = improve(fitter, fit, 3, 0.2 * _TOLERANCE)
                 gain = (self.fit.evidence.cost - fit.evidence.cost) / fit.rows
