@@ -27,9 +27,10 @@ from streamgp.models.interface import (
 )
 from streamgp.models.steady import input_by_steady_states
 from streamgp.models.weights import SPENT, Mixture, Weights, fade, mix
-from streamgp.threads import cached_property
+from streamgp.threads import cached_property, in_parallel
 
 _ON_CIRCLE = 1e-6
+_WORTH_THREADS = 10_000  # samples
 
 
 class EnsembleState(NamedTuple):
@@ -106,16 +107,21 @@ class Ensemble(Model):
     def ahead(self, state: EnsembleState, record: Floats, horizon: int) -> Floats:
         if self.weights.alone:
             return self.running[0].ahead(state.members[0], record, horizon)
-        means = (each.ahead(state.members[i], record, horizon) for i, each in self.running.items())
         recency = self._recency(state, record, horizon)
+        means = self._each(
+            lambda member, *given: member.ahead(*given, horizon), state, record, recency
+        )
         return self.weights.mean(recency, self._table(len(record), means))
 
     def moments(
         self, state: EnsembleState, record: Floats, horizon: int = 1
     ) -> tuple[Floats, Floats]:
-        both = [each.moments(state.members[i], record, horizon) for i, each in self.running.items()]
+        recency = self._recency(state, record, horizon)
+        both = self._each(
+            lambda member, *given: member.moments(*given, horizon), state, record, recency
+        )
         tables = (self._table(len(record), part) for part in zip(*both, strict=True))
-        mean, variance = self.weights.moments(self._recency(state, record, horizon), *tables)
+        mean, variance = self.weights.moments(recency, *tables)
         return mean, variance + self._unexcited(state, record)
 
     def paths(
@@ -335,11 +341,27 @@ class Ensemble(Model):
         return {i: self.members[i].only(outputs) for i, outputs in rows if outputs}
 
     def _table(self, n: int, results: Iterable[np.ndarray]) -> Floats:
-        """(n, C) from the running members' results (n, k)."""
-        table = np.empty((n, len(self.weights.pairs)))
+        """(n, C) from the running members' results (at most n, k)."""
+        table = np.zeros((n, len(self.weights.pairs)))
         for (columns, own), result in zip(self._columns.values(), results, strict=True):
-            table[:, columns] = result[:, own]
+            for column, place in zip(columns.tolist(), own.tolist(), strict=True):
+                table[: len(result), column] = result[:, place]
         return table
+
+    def _each(
+        self, run: Callable[..., Any], state: EnsembleState, record: Floats, recency: Floats
+    ) -> list[Any]:
+        """run(member, its state, the record) for each, as far as the member has weight."""
+        predicting, simulating = (
+            len(record) - int(flags[::-1].argmax()) if flags.any() else 1
+            for flags in ((recency > 0).any(axis=1), (recency < 1).any(axis=1))
+        )
+
+        def own(i: int) -> Any:
+            stop = max(predicting * (i in self._predicting), simulating * (i in self._simulating))
+            return run(self.running[i], state.members[i], record[:stop])
+
+        return in_parallel(own, self.running, len(record) > _WORTH_THREADS)
 
     def _mixture(self, state: EnsembleState, record: Floats) -> Mixture:
         means = (each.ahead(state.members[i], record, 1) for i, each in self.running.items())
@@ -383,7 +405,7 @@ class _EnsembleRunner(Runner):
     def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
         weights, sample = self._weights, np.full(signals, np.nan)
         mean, table = np.zeros((1, len(self._recency))), np.zeros((1, len(weights.pairs)))
-        row, scratch = table[0], np.empty((2, *table.shape))
+        row, scratch = table[0], np.empty((2, 0, 0))
         members = [
             (*weights.columns(i, runner.model.outputs), *runner.bind(signals))
             for i, runner in self._runners.items()

@@ -26,6 +26,7 @@ from streamgp.threads import cached_property
 
 SPENT = 1e-12  # a smaller recency is zero, so a long run is rid of the one-step members for good
 _REWEIGHTINGS = 4
+_SPAN = 64  # samples
 
 
 class Calibration(NamedTuple):
@@ -109,7 +110,7 @@ class Weights:
 
     def mean(self, recency: Floats, table: Floats) -> Floats:
         """(n, q) for a recency (n, q)."""
-        mean, scratch = np.empty(recency.shape), np.empty((2, 1, table.shape[1]))
+        mean, scratch = np.empty(recency.shape), np.empty((2, 0, table.shape[1]))
         mix(*self.packed, recency, table, mean, scratch)
         return mean
 
@@ -181,30 +182,57 @@ def mix(
     mean: Floats,
     out: Floats,
 ) -> None:
-    """Write the mean (n, q), and to out (2, n or 1, C) the shares and slopes of `Mixture`."""
-    weights, pulls = np.empty(table.shape[1]), np.empty(table.shape[1])
-    for t, o in np.ndindex(mean.shape[0], mean.shape[1]):
-        row, first, last = min(t, out.shape[1] - 1), bounds[o], bounds[o + 1]
-        level, count = 0.0, 0
-        for c in range(first, last):
-            weights[c] = both[1, c] + recency[t, o] * (both[0, c] - both[1, c])
-            out[0, row, c] = out[1, row, c] = weights[c]
-            if weights[c] > 0.0:
-                level, count = level + float(weights[c] * table[t, c]), count + 1
-        for _ in range(_REWEIGHTINGS if count > 1 and outlying[o] < np.inf else 0):
-            total, moved, gain = 0.0, 0.0, 1.0 / outlying[o]
-            for c in range(first, last):
-                apart = (table[t, c] - level) * gain if weights[c] > 0.0 else 0.0
-                kept = 1.0 / np.sqrt(1.0 + apart * apart)
-                out[0, row, c], pulls[c] = weights[c] * kept, weights[c] * kept**3 * apart
-                total, moved = total + out[0, row, c], moved + out[0, row, c] * apart
-            moved, drag = moved / total, 0.0
-            for c in range(first, last):
-                apart = (table[t, c] - level) * gain if weights[c] > 0.0 else 0.0
-                pulls[c] *= apart - moved
-                drag += pulls[c]
-            for c in range(first, last):
-                out[1, row, c] = (out[0, row, c] - pulls[c] + drag * out[1, row, c]) / total
-                out[0, row, c] /= total
-            level += float(moved * outlying[o])
-        mean[t, o] = level
+    """Write the mean (n, q), and to out (2, n or 0, C) the shares and slopes of `Mixture`.
+
+    The inner loops run over a span of samples, which lets the roots and divisions vectorise.
+    """
+    span = min(_SPAN, mean.shape[0])
+    each, sums = np.empty((5, table.shape[1], span)), np.empty((4, span))
+    weights, values, shares, kept, slopes = each[0], each[1], each[2], each[3], each[4]
+    level, total, moved, drag = sums[0], sums[1], sums[2], sums[3]
+    for start in range(0, mean.shape[0], _SPAN):
+        count = min(_SPAN, mean.shape[0] - start)
+        for o in range(mean.shape[1]):
+            first, last, gain = np.uint64(bounds[o]), np.uint64(bounds[o + 1]), 1.0 / outlying[o]
+            several = False
+            for t in range(count):
+                level[t], total[t] = 0.0, 1.0
+                for c in range(first, last):
+                    weight = both[1, c] + recency[start + t, o] * (both[0, c] - both[1, c])
+                    weights[c, t] = shares[c, t] = slopes[c, t] = weight
+                    values[c, t] = table[start + t, c] if weight > 0.0 else 0.0
+                    level[t] += weight * values[c, t]
+                    several |= 0.0 < weight < 1.0
+            for _ in range(_REWEIGHTINGS if several and gain else 0):
+                for t in range(count):
+                    total[t] = moved[t] = drag[t] = 0.0
+                for c in range(first, last):
+                    for t in range(count):
+                        kept[c, t] = 1.0 / np.sqrt(1.0 + ((values[c, t] - level[t]) * gain) ** 2)
+                    for t in range(count):
+                        shares[c, t] = weights[c, t] * kept[c, t]
+                        total[t] += shares[c, t]
+                    for t in range(count):
+                        moved[t] += shares[c, t] * (values[c, t] - level[t])
+                for t in range(count):
+                    moved[t] /= total[t]
+                for t in range(count if out.shape[1] else 0):
+                    for c in range(first, last):  # how the level before pulls on each share
+                        apart = (values[c, t] - level[t]) * gain
+                        kept[c, t] = (
+                            shares[c, t] * kept[c, t] ** 2 * apart * (apart - moved[t] * gain)
+                        )
+                        drag[t] += kept[c, t]
+                    for c in range(first, last):
+                        slopes[c, t] = (shares[c, t] - kept[c, t] + drag[t] * slopes[c, t]) / total[
+                            t
+                        ]
+                for t in range(count):
+                    level[t] += moved[t]
+            for t in range(count):
+                mean[start + t, o] = level[t]
+                for c in range(first, last if out.shape[1] else first):
+                    out[0, start + t, c], out[1, start + t, c] = (
+                        shares[c, t] / total[t],
+                        slopes[c, t],
+                    )

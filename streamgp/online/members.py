@@ -113,10 +113,11 @@ class LiveMembers:
             for i, state in self._states.items()
         ]
         self._predicting = [each for each in self._followers if each.predicts]
+        self._ensemble: Ensemble | None = None
         self._done, self._sample = 0, np.full(signals, np.nan)
         self._moments = np.zeros((2, 1, len(self._weights.pairs)))
         self._core = _places(self._weights, 0, range(q))
-        self._mean, scratch = np.empty((1, q)), np.empty_like(self._moments)
+        self._mean, scratch = np.empty((1, q)), np.empty((2, 0, 0))
         given = self._recency[None], self._moments[0], self._mean, scratch
         self._mix = bound(mix, *self._weights.packed, *given)
 
@@ -149,7 +150,9 @@ class LiveMembers:
         return list(zip(mean.tolist()[0], variance.tolist()[0], strict=True))
 
     def model(self, core: Model) -> Ensemble:
-        return Ensemble([core, *self._models], self._weights)
+        if self._ensemble is None or self._ensemble.members[0] is not core:
+            self._ensemble = Ensemble([core, *self._models], self._weights)
+        return self._ensemble
 
     def state(self, model: Ensemble, core: State, rows: Floats, filled: Floats) -> EnsembleState:
         """After the rows. `filled` ends with them, and has the core's predictions in its gaps."""

@@ -43,19 +43,19 @@ def hidden_size(order: int) -> int:
 
 
 @summing_kernel
-def _predict_covariance(linear: Floats, hidden: Floats, first: int, work: Floats) -> float:
-    """P becomes A P Aᵀ, and A P Cᵀ is stored. Returns C P Cᵀ. States before `first` are known."""
+def _predict_covariance(linear: Floats, hidden: Floats, work: Floats) -> float:
+    """P becomes A P Aᵀ, and A P Cᵀ is stored. Returns C P Cᵀ."""
     k = linear.shape[1]
-    for r in range(first, k + 1):
-        for j in range(first, k):
+    for r in range(k + 1):
+        for j in range(k):
             total = 0.0
-            for i in range(first, k):
+            for i in range(k):
                 total += linear[r, i] * hidden[np.uint64(k + j * k + i)]
             work[r, j] = total
-    for r in range(first, k + 1):
-        for j in range(first, r + 1):
+    for r in range(k + 1):
+        for j in range(r + 1):
             total = 0.0
-            for i in range(first, k):
+            for i in range(k):
                 total += work[r, i] * linear[j, i]
             if r < k:
                 hidden[k + r * k + j] = hidden[k + j * k + r] = total
@@ -85,6 +85,7 @@ def run(
     k, inputs = linear.shape[1], taps.shape[0]
     order, cross = k - 1, k + k * k
     result, work = np.empty(k), np.empty((k + 1, k))
+    low, high, gain_y = numbers[LOW], numbers[HIGH], 1.0 / numbers[SCALE]
     for t in range(record.shape[0]):
         row = min(t, features.shape[0] - 1)
         for j in range(inputs):
@@ -106,11 +107,16 @@ def run(
         if hidden[-1] == SETTLING:
             for i in range(k, cross + order):
                 hidden[i] = hidden[i] if i == cross - 1 else 0.0
-        variance = _predict_covariance(linear, hidden, first, work) + numbers[NOISE]
+        if first:  # only d is uncertain
+            variance, pole = hidden[cross - 1] + numbers[NOISE], linear[order, order]
+            hidden[cross + order] = pole * hidden[cross - 1]
+            hidden[cross - 1] *= pole * pole
+        else:
+            variance = _predict_covariance(linear, hidden, work) + numbers[NOISE]
         hidden[cross - 1] += numbers[SHOCK]
         hidden[-3], hidden[-2], hidden[-1] = variance, mean, min(hidden[-1], SETTLING) + 1.0
 
-        value, low, high = record[t, output], numbers[LOW], numbers[HIGH]
+        value = record[t, output]
         predicted = numbers[OFFSET] + numbers[SCALE] * mean
         if shocks.size:
             if np.isnan(value):
@@ -119,7 +125,7 @@ def run(
         out[t, 0] = low if predicted < low else high if predicted > high else predicted
         out[t, 1] = variance * numbers[SCALE] ** 2
         taken = low < value < high  # a saturated output only says that the truth lies beyond
-        innovation = (value - numbers[OFFSET]) / numbers[SCALE] - mean
+        innovation = (value - numbers[OFFSET]) * gain_y - mean
         if taken and first == 0 and innovation**2 > 1.0 + LOST * variance:
             taken, hidden[-1] = False, SETTLING
         for i in range(out.shape[1] - 2):
