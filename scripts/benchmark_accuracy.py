@@ -18,8 +18,9 @@ from streamgp.benchmarks.arx import ARX
 from streamgp.benchmarks.plants import LARGEST_RATIO, NORMAL_95
 from streamgp.benchmarks.random_plants import EXCITATIONS, KINDS, random_plant
 from streamgp.benchmarks.records import BENCHMARKS, CIRCUIT, Span, Split
-from streamgp.benchmarks.suite import free_run_rmse, geometric_mean, has_diverged
+from streamgp.benchmarks.suite import free_run_rmse, has_diverged
 from streamgp.benchmarks.tables import markdown_table
+from streamgp.selection.validation import geometric_mean
 
 LONG_RECORDS = BENCHMARKS["wiener-hammerstein"], BENCHMARKS["silverbox"]
 FIRST_PLANT = 2000  # the defaults were chosen on lower seeds

@@ -1,4 +1,4 @@
-"""Other libraries' NARX models behind one interface, for benchmark_peers.py.
+"""Other libraries' models behind one interface, for benchmark_peers.py.
 
 Each `fit_*` takes standardised u (n, m) and y (n,) and returns `run(u, y_init) -> y`, a free run.
 """
@@ -178,7 +178,8 @@ def fit_jax_sysid(u, y, states, seed):
     model.init(params=[0.5 * np.eye(states), *weights])
     model.loss(rho_x0=1e-4, rho_th=1e-4)
     model.optimization(adam_epochs=1000, lbfgs_epochs=1000, iprint=-1)
-    model.fit(y[-8000:], u[-8000:])
+    with contextlib.redirect_stdout(None):
+        model.fit(y[-8000:], u[-8000:])
 
     def run(u, y_init):
         first = model.learn_x0(u[: len(y_init)], y_init, verbosity=False)

@@ -64,7 +64,7 @@ class Identifier:
         feedthrough: bool | None = None,
         noise_std: float | None = None,
         integrator: bool | None = None,
-        forgetting: float = 1.0,
+        forgetting: float = Options.forgetting,
         refit_period: int | None = None,
         background: bool = False,
         kernel: Isotropic | None = None,

@@ -39,9 +39,9 @@ class NARXRegressor(RegressorMixin, BaseEstimator):
         feedthrough: bool | None = None,
         noise_std: float | None = None,
         integrator: bool | None = None,
-        forgetting: float = 1.0,
+        forgetting: float = Options.forgetting,
         kernel: Isotropic | None = None,
-        seed: int = 0,
+        seed: int = Options.seed,
     ) -> None:
         given = locals()
         for name in given.keys() - {"self", "given"}:

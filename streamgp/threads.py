@@ -12,7 +12,8 @@ import numba
 
 from streamgp.compiled import single_threaded_blas
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _MOST_THREADS = 4  # about a fifth of the work needs the interpreter, so more would only queue
 FEWEST_ROWS = 1000  # on fewer, kernels end sooner than a thread can wake
 _worker = threading.local()

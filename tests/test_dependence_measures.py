@@ -194,11 +194,10 @@ def test_river_is_optional_and_not_imported_early():
 import sys
 from streamgp import dependence
 dependence.select_inputs(range(100), range(100))
-assert "river" not in sys.modules and "scipy.stats" not in sys.modules
-sys.modules["river"] = None
 statistic = dependence.MaximalCorrelation()
 statistic.update_many(range(100), range(100))
 assert statistic.get() > 0.99
+assert "river" not in sys.modules and "scipy.stats" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -11,11 +11,12 @@ import numpy as np
 
 from streamgp.benchmarks.indices import error_indices
 from streamgp.benchmarks.records import Span, Split
-from streamgp.benchmarks.suite import geometric_mean, has_diverged
+from streamgp.benchmarks.suite import has_diverged
 from streamgp.benchmarks.tables import markdown_table, plain
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier
+from streamgp.selection.validation import geometric_mean
 from streamgp.signals.arrays import as_signals
 
 NORMAL_95 = 1.959964
@@ -73,7 +74,7 @@ def read_record(path: Path) -> Split:
 
 def warm_up() -> None:
     """Load or compile the kernels, so that the first record's time does not include that."""
-    u = np.random.default_rng(0).normal(size=300)
+    u = np.random.default_rng(0).normal(size=600)
     Identifier().fit(u, np.convolve(np.tanh(u), 0.7 ** np.arange(20))[: len(u)])
 
 

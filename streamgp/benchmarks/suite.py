@@ -13,6 +13,7 @@ from streamgp.benchmarks.tables import markdown_table, plain
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier
+from streamgp.selection.validation import geometric_mean
 
 STARTS = 10
 
@@ -39,10 +40,6 @@ class Score(NamedTuple):
     def ratio(self) -> float:
         """Our error over the ARX model's, as the geometric mean of the outputs."""
         return geometric_mean(self.rmse) / geometric_mean(self.arx_rmse)
-
-
-def geometric_mean(values: Any) -> float:
-    return float(np.exp(np.mean(np.log(values))))
 
 
 def has_diverged(simulated: Floats) -> bool:

@@ -1,22 +1,15 @@
 """Dependence between two signals, as running statistics with River's interface."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+import sys
+from typing import Any, ClassVar, Self
 
 from streamgp.dependence import tables
 from streamgp.dependence.arguments import checked_forgetting, pairs
 from streamgp.dependence.summary import Summary
 from streamgp.signals.arrays import LARGEST_VALUE
 
-if TYPE_CHECKING:
-    Bivariate = object
-else:
-    try:
-        from river.stats.base import Bivariate
-    except ImportError:
-        Bivariate = object
 
-
-class _Pairwise(Bivariate):
+class _Pairwise:
     """Each new pair multiplies the weight of the earlier ones by `forgetting`."""
 
     _summer: ClassVar[Any] = staticmethod(tables.joint_table)
@@ -25,6 +18,18 @@ class _Pairwise(Bivariate):
     def __init__(self, forgetting: float = 1.0) -> None:
         self.forgetting = checked_forgetting(forgetting)
         self._summary = Summary(self._summer, 2, self.forgetting)
+        if river := sys.modules.get("river.stats.base"):  # slow to import, so only if it is there
+            river.Bivariate.register(_Pairwise)
+
+    def clone(self, new_params: dict[str, Any] | None = None) -> Self:
+        """One with the same settings, or with new ones, that has seen nothing."""
+        return type(self)(**{"forgetting": self.forgetting} | (new_params or {}))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}: {self.get():.6f}"
+
+    def __gt__(self, other: Any) -> bool:
+        return bool(self.get() > other.get())
 
     def update(self, x: float, y: float) -> None:
         """Add one pair. It is skipped if either value is missing."""

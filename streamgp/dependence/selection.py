@@ -10,8 +10,7 @@ import numpy as np
 from streamgp.compiled import Flags, Floats
 from streamgp.dependence.arguments import beside, gap_rows, many_rows, named_columns
 from streamgp.dependence.multiple import MultipleDependence
-from streamgp.dependence.summary import Summary
-from streamgp.dependence.tables import joint_table, maximal_correlation
+from streamgp.dependence.pairwise import MaximalCorrelation
 from streamgp.dependence.tracker import LagTracker
 from streamgp.signals.arrays import Signals, as_signals
 from streamgp.signals.checks import checked_number
@@ -211,11 +210,9 @@ def _delayed(values: Floats, lag: int, gaps: Flags) -> Floats:
 
 
 def _maximal_correlation(x: Floats, y: Floats) -> float:
-    """The value of `MaximalCorrelation`, without the wait for River's import."""
-    summary = Summary(joint_table, 2, 1.0)
-    summary.add(np.column_stack([x, y]))
-    table, count = summary.read()
-    return maximal_correlation(table, count) if count else 0.0
+    measure = MaximalCorrelation()
+    measure.update_many(x, y)
+    return measure.get()
 
 
 def _evaluate(measure: Callable[..., Any] | None, x: Floats, y: Floats) -> float:

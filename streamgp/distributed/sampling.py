@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.online.segments import CAPACITY, SEGMENT, Segment, quiet_limits, spread_of
+from streamgp.online.segments import CAPACITY, SEGMENT, Segment, are_quiet, by_worth, spread_of
 
 SAMPLE_ROWS = (CAPACITY - 1) * SEGMENT
 _EXTREME_SHARE = 1 / 3
@@ -61,14 +61,13 @@ def _most_telling(segments: list[Segment], outputs: int) -> list[Segment]:
     lengths = np.array([len(each.values) for each in segments])
     spreads = np.array([each.spread for each in segments])
     largest = np.sort(spreads, axis=0)[-min(3, len(spreads))]
-    quiet = (spreads <= quiet_limits(largest, outputs)).all(axis=1)
-    lots = np.array([each.lot for each in segments]) + quiet
+    quiet = are_quiet(segments, largest, outputs)
     reaches = np.array([_reach(each.values) for each in segments])
     ranks = np.argsort(-reaches, axis=0, kind="stable").argsort(axis=0)
     ranks[reaches == reaches.min(axis=0)] = len(segments)  # a constant signal has no extremes
-    extreme = np.lexsort((lots, ranks.min(axis=1)))
-    lots[extreme[np.cumsum(lengths[extreme]) <= _EXTREME_SHARE * SAMPLE_ROWS]] = -1.0
-    order = np.argsort(lots, kind="stable")
+    extreme = np.lexsort((np.array([each.lot for each in segments]) + quiet, ranks.min(axis=1)))
+    extreme = extreme[np.cumsum(lengths[extreme]) <= _EXTREME_SHARE * SAMPLE_ROWS]
+    order = by_worth(segments, extreme, quiet)
     chosen = order[np.cumsum(lengths[order]) <= SAMPLE_ROWS]
     return [segments[index] for index in np.sort(chosen)]
 

@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dpotrf, dpotri
 
 from streamgp.compiled import Floats
 from streamgp.kernels.base import Kernel
+from streamgp.linalg.cholesky import negative_log_evidence
 from streamgp.threads import cached_property
 
 
@@ -37,7 +38,7 @@ class Posterior:
             )
         self._whitened = dtrsv(self._upper, targets, trans=1)
         self.misfit = float(self._whitened @ self._whitened)
-        self._log_root_determinant = float(np.log(self._upper.diagonal()).sum())
+        self._occam = float(np.log(self._upper.diagonal()).sum())
 
     @cached_property
     def alpha(self) -> Floats:
@@ -46,8 +47,7 @@ class Posterior:
 
     def cost(self, scale: float = 1.0) -> float:
         """J, were K and σn² both multiplied by `scale`."""
-        constant = 0.5 * len(self.targets) * math.log(2 * math.pi * scale)
-        return 0.5 * self.misfit / scale + self._log_root_determinant + constant
+        return negative_log_evidence(self.misfit, self._occam, len(self.targets), scale)
 
     def gradient(self, scale: float = 1.0) -> Floats:
         """The derivatives ½ tr((Σ⁻¹ - ααᵀ) ∂Σ) of `cost`, by log θ where θ must be positive."""

@@ -3,6 +3,8 @@
 The compiled kernels use the leading block of a larger array, so that a factor can grow in place.
 """
 
+import math
+
 import numpy as np
 from scipy.linalg import blas, lapack, qr_delete
 
@@ -76,6 +78,16 @@ def inverse_diagonal(factor: Floats, tied: Ints = NO_TIES) -> Floats:
     if len(tied):
         inverse[:, tied] -= inverse[:, tied + 1]
     return np.einsum("ij,ij->j", inverse, inverse)
+
+
+def negative_log_evidence(misfit: float, occam: float, rows: float, noise: float) -> float:
+    """J = -log N(y; 0, noise · C), for misfit = yᵀ C⁻¹ y and occam = ½ log det C."""
+    return float(0.5 * (misfit / noise + rows * math.log(2 * math.pi * noise)) + occam)
+
+
+def occam_factor(factor: Floats, ridge: Floats) -> float:
+    """½ log det C of a regression, from the factor that `factorise` made with this ridge."""
+    return float(0.5 * np.log(factor.diagonal() ** 2 / ridge).sum())
 
 
 def remove_column(factor: Floats, index: int) -> tuple[Floats, Floats]:

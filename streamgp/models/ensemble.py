@@ -353,8 +353,7 @@ class Ensemble(Model):
     ) -> list[Any]:
         """run(member, its state, the record) for each, as far as the member has weight."""
         predicting, simulating = (
-            len(record) - int(flags[::-1].argmax()) if flags.any() else 1
-            for flags in ((recency > 0).any(axis=1), (recency < 1).any(axis=1))
+            int(flags.nonzero()[0].max(initial=0)) + 1 for flags in (recency > 0, recency < 1)
         )
 
         def own(i: int) -> Any:

@@ -11,6 +11,7 @@ from streamgp.monitoring import cusum
 from streamgp.monitoring.twin import Trace, Twin
 from streamgp.online.free_run import inputs_alone
 from streamgp.selection.data import EstimationData
+from streamgp.selection.validation import rms
 
 _FEWEST = 20  # residuals
 _FIRST, _LIMIT, _ROUNDS = Disturbance(0.9, 0.1), Disturbance(0.999, 1e-4), 3
@@ -60,7 +61,7 @@ class Baseline(NamedTuple):
             shape = shape.fitted(known, measured, starts, _LIMIT)
         whiten(known[:, None], shape.gains(measured, starts))
         floor = _FINEST / model.scaling[1, output]
-        spread, error = (np.hypot(_rms(each[measured]), floor) for each in (known, errors))
+        spread, error = (np.hypot(rms(each[measured]), floor) for each in (known, errors))
         held_out = model.weights.calibration.error[output]
         raised = _UNVALIDATED if np.isnan(held_out) else max(held_out / error, 1.0)
 
@@ -126,7 +127,7 @@ def baselines(
             trace.widening[:, output],
         )
         measured = errors[~np.isnan(errors)]
-        if np.isinf(widening).any() or _rms(measured) * model.scaling[1, output] > _LOST:
+        if np.isinf(widening).any() or rms(measured) * model.scaling[1, output] > _LOST:
             raise ValueError(f"a monitor needs a free run, and that of {name!r} diverges")
         if len(measured) < _FEWEST:
             raise ValueError(
@@ -162,7 +163,3 @@ def _excursion_effects(data: EstimationData, model: Ensemble) -> Floats:
     driven[:_EXCURSION] += _FAR * (np.fmax.reduce(data.record) - data.scaling[0])
     with np.errstate(invalid="ignore"):  # a run that diverges never settles
         return np.abs(model.run(state, driven)[0] - model.run(state, resting)[0])[_EXCURSION:]
-
-
-def _rms(values: Floats) -> float:
-    return float(np.sqrt(values @ values / max(len(values), 1)))

@@ -13,7 +13,7 @@ from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.online.change import one_step_errors
 from streamgp.selection.data import EstimationData, has_moved
 from streamgp.selection.refit import Outcome, Task, refit
-from streamgp.selection.validation import run_errors
+from streamgp.selection.validation import geometric_mean, run_errors
 
 _CLEARLY_BETTER, _BETTER, _HOPELESS, _FAR_WORSE = 0.9, 0.99, 1.15, 2.0  # ratios of free-run errors
 _APART = 2.5  # likewise
@@ -94,11 +94,11 @@ def compare(result: Result, running: Ensemble, has_all: bool) -> Verdict:
             models = [each.model() for each in outcome.members]
             new = Ensemble([_predictor(outcome, core), *models], outcome.weights)
             ratios = (_free_run_errors(new, sample) / old)[outputs]
-        return Verdict("worse" if _geometric_mean(ratios) > _FAR_WORSE else "better")
-    if _geometric_mean(ratios) < _CLEARLY_BETTER and ratios.max() <= 1.0:
+        return Verdict("worse" if geometric_mean(ratios) > _FAR_WORSE else "better")
+    if geometric_mean(ratios) < _CLEARLY_BETTER and ratios.max() <= 1.0:
         return Verdict("better", True)
     alone = old if running.weights.alone else _free_run_errors(core, sample)
-    cores = _geometric_mean(np.nan_to_num(outcome.weights.held_out[0] / alone, nan=1.0)[outputs])
+    cores = geometric_mean(np.nan_to_num(outcome.weights.held_out[0] / alone, nan=1.0)[outputs])
     # The old core, which has seen more, can stand in for a new one that is not clearly better.
     members = bool(outcome.members) and ratios.max() < _BETTER
     return Verdict("close" if cores < _HOPELESS else "worse", members)
@@ -115,10 +115,6 @@ def _covers(sample: EstimationData, running: Posterior) -> bool:
         if known and (np.ptp(values) < 1.5 or not values.min() <= 0 <= values.max()):
             return False
     return True
-
-
-def _geometric_mean(values: Floats) -> float:
-    return float(np.exp(np.log(np.maximum(values, 1e-300)).mean()))
 
 
 def _free_run_errors(model: Model, sample: EstimationData) -> Floats:

@@ -1,11 +1,12 @@
 """The bounded store of raw record on which refits are run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 
-from streamgp.compiled import Floats, Ints
+from streamgp.compiled import Flags, Floats, Ints
 from streamgp.selection.data import EstimationData, ages, standardisation
 
 SEGMENT = 1024  # samples
@@ -134,36 +135,36 @@ class RetainedSegments:
         return EstimationData(record, ages(time < 0), time, standardisation(record), outputs)
 
     def _make_room(self, sources: Ints, outputs: int) -> None:
-        """Quiet segments go first, the latest of them first: their start holds the transient."""
         while len(self.segments) > self.capacity:
-            limit = quiet_limits(self.spread, outputs)
-            spreads = np.array([each.spread for each in self.segments])[:-_LATEST]
-            quiet = np.flatnonzero((spreads <= limit).all(axis=1))
-            if len(quiet) and not self.forgetful:
-                del self.segments[quiet[-1]]
-            else:
-                del self.segments[self._most_dispensable(sources)]
-
-    def _most_dispensable(self, sources: Ints) -> int:
-        older = self.segments[:-_LATEST]
-        if self.forgetful:
-            return 0
-        self.complete = False
-        ends = np.searchsorted(np.sort(sources), [(s.start, s.stop) for s in older])
-        held = ends[:, 1] - ends[:, 0]
-        lots = np.array([segment.lot for segment in older])
-        richest = np.argsort(-held, kind="stable")[:_MOST_SOURCES]
-        lots[richest[held[richest] > 0]] = -1.0
-        return int(lots.argmax())
+            older, last = self.segments[:-_LATEST], 0
+            if not self.forgetful:
+                ends = np.searchsorted(np.sort(sources), [(s.start, s.stop) for s in older])
+                held = ends[:, 1] - ends[:, 0]
+                richest = np.argsort(-held, kind="stable")[:_MOST_SOURCES]
+                quiet = are_quiet(older, self.spread, outputs)
+                last = by_worth(older, richest[(held > 0)[richest] & ~quiet[richest]], quiet)[-1]
+                self.complete &= bool(quiet[last])
+            del self.segments[last]
 
 
-def quiet_limits(largest: Floats, outputs: int) -> Floats:
-    """(S,): the ranges within which a segment is quiet, given each signal's largest.
+def by_worth(segments: Sequence[Segment], telling: Ints, quiet: Flags) -> Ints:
+    """The segments' places: the telling ones, then the others by lot, and the quiet ones last.
+
+    Of those the earliest comes first, since the start of a rest holds the transient.
+    """
+    ranks = np.where(quiet, 1.0, [each.lot for each in segments])
+    ranks[telling] = -1.0
+    return np.argsort(ranks, kind="stable")
+
+
+def are_quiet(segments: Sequence[Segment], largest: Floats, outputs: int) -> Flags:
+    """Whether each hardly moves beside the signals' largest ranges (S,).
 
     With the inputs at rest, a disturbance may still move the outputs.
     """
-    driven = largest[outputs:].any()
-    return largest * np.where(driven & (np.arange(len(largest)) < outputs), _UNDRIVEN, _QUIET)
+    disturbed = largest[outputs:].any() & (np.arange(len(largest)) < outputs)
+    limits = largest * np.where(disturbed, _UNDRIVEN, _QUIET)
+    return np.asarray((np.array([each.spread for each in segments]) <= limits).all(axis=1))
 
 
 def spread_of(values: Floats) -> Floats:

@@ -124,7 +124,7 @@ def _chosen(table: np.ndarray, parser: RowParser) -> Block:
     for values, column in zip(block.T, parser.columns, strict=True):
         if clock and column == parser.time:
             stamps = zip(*(table[f"f{n}"].tolist() for n in parser.stamp), strict=True)
-            values[:] = [clock.seconds(" ".join(parts).strip()) for parts in stamps]
+            values[:] = clock.many(list(map(" ".join, stamps)))
         else:
             values[:] = table[f"f{column}"]
             if parser.decimal is None and (values > np.floor(values)).any():

@@ -82,7 +82,7 @@ def select(
     free_run /= free_run.sum()
 
     part = data.most_telling(_CALIBRATION_ROWS)
-    ahead = _one_step_weights(models, part, np.count_nonzero(data.scored), output)
+    ahead = _one_step_weights(models, part, int(data.scored.sum()), output)
     errors = np.array([candidates[number].error for number in numbers])
     error = rms(free_run @ [candidates[number].raised for number in numbers])
     pairs = zip(free_run, models, strict=True)

@@ -102,8 +102,8 @@ def refit(task: Task) -> Outcome:
         choices.append(Choice.of(best.fit, fitter) if best else None)
         if q == 1 and not wanted and search.gain < _WORTH_VALIDATING:
             alone = Weights.single(q)
-            nothing = [None], task.warm_starts, choices, task.data, work, [], alone, notices
-            return Outcome(*nothing, settled=True)
+            same = task.warm_starts, choices, task.data, work
+            return Outcome([None], *same, [], alone, notices, settled=True)
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
         enough = max(_ROOM * best.fit.one_step if best else 0.0, _CLOSE)
         found.append(_Found(finalists, best in search.coupled, space, fitter.limits, enough))

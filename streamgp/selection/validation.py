@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from streamgp.compiled import Floats
 from streamgp.models.interface import Learner, Model
@@ -45,6 +46,10 @@ def rms(errors: Floats) -> float:
     """Of those that are not NaN."""
     scored = errors[~np.isnan(errors)]
     return math.sqrt(scored @ scored / max(len(scored), 1))
+
+
+def geometric_mean(values: ArrayLike) -> float:
+    return float(np.exp(np.log(np.maximum(values, 1e-300)).mean()))
 
 
 def run_errors(model: Model, data: EstimationData, free: bool = True) -> Floats:

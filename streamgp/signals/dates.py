@@ -62,6 +62,16 @@ class Clock:
             pass
         raise ValueError(f"{cell[:40]!r} is not a time that can be read")
 
+    def many(self, cells: Sequence[str]) -> list[float]:
+        """`seconds` of each cell, several times faster for ISO times."""
+        if self._origin is not None and not self._format:
+            with suppress(ValueError, TypeError):  # some have a zone and others none
+                moments, origin = list(map(datetime.fromisoformat, cells)), self._origin
+                if moments[0].tzinfo is None:
+                    origin = origin.astimezone(UTC).replace(tzinfo=None)
+                return [(moment - origin).total_seconds() for moment in moments]
+        return [self.seconds(cell.strip()) for cell in cells]
+
     def _moment(self, cell: str) -> datetime:
         pattern = self._format
         moment = datetime.strptime(cell, pattern) if pattern else datetime.fromisoformat(cell)

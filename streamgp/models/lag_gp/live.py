@@ -84,9 +84,11 @@ class Live:
         numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest
         sizes = len(self._start.posteriors), len(structure.linear), active.size
         counts = *sizes, -1, last_gap, structure.memory, int(reading), 0, 0
-        fixed = structure.reads, structure.scaling, structure.projection
+        # `typed` takes the arrays' order on trust.
+        taps, reads = np.ascontiguousarray(taps), np.ascontiguousarray(structure.reads)
+        scaling, projection = map(np.ascontiguousarray, (structure.scaling, structure.projection))
         return State(
-            *(given, self._records, taps, *map(np.ascontiguousarray, fixed)),
+            *(given, self._records, taps, reads, scaling, projection),
             *(active.centres, active.factor, factor, vectors),
             *(np.array(numbers), np.array(counts), structure.depth),
         )

@@ -48,7 +48,7 @@ class MeanFunction:
     def memory(self) -> int:
         """The longest lag."""
         lags, delay = self.reads[:, 1].tolist(), len(self.heights) - 1
-        windowed = max(compress(lags, self.projection.any(axis=0).tolist()), default=0)
+        windowed = max(compress(lags, np.ravel(self.projection.any(axis=0))), default=0)
         return max([*lags, windowed + delay, *(each.memory for each in self.base)])
 
     def times(self, factor: float) -> "MeanFunction":

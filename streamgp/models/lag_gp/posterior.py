@@ -1,11 +1,12 @@
 """One output's posterior at one moment: weights, their uncertainty, and the evidence."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from streamgp.compiled import Floats, kernel
-from streamgp.linalg.cholesky import solve
+from streamgp.linalg.cholesky import negative_log_evidence, occam_factor, solve
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.mean import MeanFunction
 from streamgp.models.lag_gp.prior import OutputPrior
@@ -55,10 +56,9 @@ class Posterior:
     @property
     def cost(self) -> float:
         """J, the negative log marginal likelihood of the rows, in the output's own units."""
-        ridge = self.structure.ridge(self.active.size)
-        occam = np.log(np.diag(self.factor)).sum() - 0.5 * np.log(ridge).sum()
-        spread = 0.5 * np.log(2 * np.pi * self.noise) + np.log(self.structure.scale)
-        return float(0.5 * self.misfit / self.noise + occam + self.rows * spread)
+        occam = occam_factor(self.factor, self.structure.ridge(self.active.size))
+        cost = negative_log_evidence(self.misfit, occam, self.rows, self.noise)
+        return cost + self.rows * math.log(self.structure.scale)
 
 
 def mean_function(structure: OutputPrior, active: ActiveSet, weights: Floats) -> MeanFunction:

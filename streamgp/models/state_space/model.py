@@ -304,6 +304,6 @@ class _Runner(Runner):
             scout = _Runner(self.model, self._state)
             self._scout = *scout._state, *scout.bind(len(sample))
         hidden, past, given, mean, advance = self._scout
-        hidden[:], past[:], given[:] = *self._state, sample
+        (hidden[:], past[:]), given[:] = self._state, sample
         advance()
         return mean.copy()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamgp.compiled import Flags, Floats, kernel
-from streamgp.linalg.cholesky import factorise, solve, whiten
+from streamgp.linalg.cholesky import regress, solve, whiten
 from streamgp.models.lag_gp.mean import slopes
 from streamgp.selection.lag_gp import work
 from streamgp.selection.lag_gp.fitting import Fit, Fitter
@@ -59,8 +59,7 @@ def _step(hessian: Floats, gradient: Floats, metric: Floats, damping: float) -> 
     """Solve (H + λ C) δ = g. C is the taps' covariance, so damping limits the change of z."""
     scale = max(np.trace(hessian), 1e-300) / np.trace(metric)
     while True:
-        factor = factorise(hessian + damping * scale * metric, np.zeros(len(gradient)))
-        step = solve(factor, whiten(factor, gradient))
+        step = regress(hessian + damping * scale * metric, gradient, 0.0)
         if step @ metric @ step <= _LONGEST_STEP**2:
             return step
         damping *= 5

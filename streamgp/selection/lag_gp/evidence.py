@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel
-from streamgp.linalg.cholesky import factorise, inverse_diagonal, solve, whiten
+from streamgp.linalg.cholesky import (
+    factorise,
+    inverse_diagonal,
+    negative_log_evidence,
+    occam_factor,
+    solve,
+    whiten,
+)
 
 _DECAYS = np.array([0.0, 0.02, 0.05, 0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.6, 2.4])
 _STEEPEST = 25.0  # the exponent at which a prior stops decaying
@@ -64,9 +71,8 @@ def maximise(
             noise = max(float(misfit - ridge @ steps**2) / max(rows - determined, 1.0), floor)
     # J at the best common scale of noise and prior, which leaves the weights as they are.
     level = max(misfit / rows, floor)
-    occam = 0.5 * np.log(factor.diagonal() ** 2 / ridge).sum()
-    cost = 0.5 * (misfit / level + rows * np.log(2 * np.pi * level)) + occam
-    return Evidence(prior, float(noise), factor, weights, float(cost), float(level))
+    cost = negative_log_evidence(misfit, occam_factor(factor, ridge), rows, level)
+    return Evidence(prior, float(noise), factor, weights, cost, float(level))
 
 
 @kernel

@@ -240,10 +240,8 @@ def _prior(structure: ModelStructure, windows: int, tied: Ints) -> tuple[list[st
 @lru_cache(maxsize=32)
 def _groups(layout: Layout, windows: int) -> tuple[list[str], Ints, Ints]:
     """The names of the prior's groups, and each feature's group and position in it."""
-    names, sizes = [], []
-    for _, same in groupby(layout.linear, lambda tap: tap[::2]):
-        taps = list(same)
-        names, sizes = [*names, group_of(taps[0])], [*sizes, len(taps)]
+    runs = [list(taps) for _, taps in groupby(layout.linear, lambda tap: tap[::2])]
+    names, sizes = [group_of(taps[0]) for taps in runs], list(map(len, runs))
     group = [g for g, size in enumerate(sizes) for _ in range(size)]
     position = [place for size in sizes for place in range(size)]
     group += [len(names)] * (layout.depth * windows)

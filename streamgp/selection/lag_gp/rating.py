@@ -32,7 +32,7 @@ def one_step_cost(fitter: Fitter, fit: Fit) -> float:
     """J a row, with penalties for what the evidence does not integrate over."""
     found, structure = fit.evidence, fit.structure
     occam = found.cost - 0.5 * fit.rows * (1 + math.log(2 * math.pi * found.level))
-    free = np.count_nonzero(structure.directions) + 0.5 * len(found.prior.amplitude)
+    free = int(np.count_nonzero(structure.directions)) + 0.5 * len(found.prior.amplitude)
     penalty = occam + 0.4 * math.log(fit.rows) * free + 0.3 * len(structure.linear)
     # The model will learn from more rows than it is tuned on, and can afford more detail.
     share = min(max(fitter.share, 3 * fit.n_features / fit.rows), 1.0)

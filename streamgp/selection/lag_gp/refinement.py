@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.linalg.cholesky import factorise, inverse_diagonal, solve, whiten
+from streamgp.linalg.cholesky import factorise, inverse_diagonal, regress, whiten
 from streamgp.models.lag_gp.posterior import Posterior
 from streamgp.models.lag_gp.sensitivity import feedback_lags, linearise, propagate
 from streamgp.selection.data import EstimationData
@@ -61,14 +61,13 @@ class Refinement:
     ) -> None:
         current, pull = self.posterior, regularisation / self._misfit(self.posterior)
         descent = gradient - pull * (current.rotated - self.fitted.rotated)
+        factor = factorise(hessian, np.full(len(descent), pull))
+        self.freedom = float(np.clip(1 - pull * inverse_diagonal(factor), 0, 1).sum())
         for damping, length in _RETREATS:
-            factor = factorise(hessian, np.full(len(descent), pull * damping))
-            whitened = whiten(factor, descent)
-            if damping == 1.0:
-                self.freedom = float(np.clip(1 - pull * inverse_diagonal(factor), 0, 1).sum())
-            if whitened @ whitened < 0.2 * _CONVERGED:
+            step = regress(hessian, descent, pull * damping)
+            if step @ descent < 0.2 * _CONVERGED:
                 return
-            moved = replace(current, rotated=current.rotated + length * solve(factor, whitened))
+            moved = replace(current, rotated=current.rotated + length * step)
             run, self.runs = FreeRun(self.data, [moved.mean]), self.runs + 1
             if self._objective(moved, run, regularisation) < before:
                 self.posterior, self.run, self._equations = moved, run, None

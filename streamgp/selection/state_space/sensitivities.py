@@ -104,7 +104,7 @@ def _linearise(
 
 
 @kernel
-def _step_dense(w: Floats, width: int, local: Floats) -> None:
+def _step_dense(w: Floats, width: np.uint64, local: Floats) -> None:
     a0, a1, a2, a3 = local[0, 0], local[0, 1], local[0, 2], local[0, 3]
     b0, b1, b2, b3 = local[1, 0], local[1, 1], local[1, 2], local[1, 3]
     c0, c1, c2, c3 = local[2, 0], local[2, 1], local[2, 2], local[2, 3]
@@ -120,7 +120,7 @@ def _step_dense(w: Floats, width: int, local: Floats) -> None:
 
 
 @kernel
-def _step_modal(w: Floats, width: int) -> None:
+def _step_modal(w: Floats, width: np.uint64) -> None:
     for c in range(width):
         s0, s1, direct = w[_S0 + c], w[_S1 + c], w[_DIRECT + c]
         w[_S0 + c] = w[_R0 + c] * direct + w[_A00 + c] * s0 + w[_A01 + c] * s1
