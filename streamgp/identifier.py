@@ -141,15 +141,15 @@ class Identifier:
         stated = None if self._has_found_sample_time else self.options.sample_time
         found, flats = zip(*(columns.placed(u, y, stated) for u, y in pairs), strict=True)
         sample_time = stated or common_sample_time([each.sample_time for each in found])
-        placed = sorted(found, key=lambda each: record_key([each.record]))
-        tables = [each.record for each in placed]
+        places = sorted(range(len(found)), key=lambda k: record_key([found[k].record]))
+        tables = [found[k].record for k in places]
         counts = np.sum([np.count_nonzero(~np.isnan(table), axis=0) for table in tables], axis=0)
         for name, count in zip(columns.outputs, counts, strict=False):
             if count < 2:
                 raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
-        self.fit_blocks(columns, all(flats), ([table] for table in tables))
+        self.fit_blocks(columns, all(flats), ([table] for table in tables), places)
         self._set_sample_time(sample_time)
-        self.keep_time(placed[-1])
+        self.keep_time(found[places[-1]])
         return self
 
     def freeze(self, frozen: bool = True) -> None:
@@ -422,17 +422,24 @@ class Identifier:
         self._columns, self._flat = columns, flat
         return self.stream
 
-    def fit_blocks(self, columns: Columns, flat: bool, records: Iterable[Iterable[Floats]]) -> None:
-        """`fit` on records that come in blocks (n, S), outputs first, in the order given."""
+    def fit_blocks(
+        self, columns: Columns, flat: bool, records: Iterable[Iterable[Floats]], places: list[int]
+    ) -> None:
+        """`fit` on records that come in blocks (n, S), outputs first, in the order given.
+
+        `places` are their positions as the user gave them, by which notices count.
+        """
         options = replace(self.options, background=False)
         stream = Stream.start(options, len(columns.outputs), len(columns.names))
-        stream.supervisor.schedule.batch = True
+        stream.supervisor.schedule.batch, ends = True, [0]
         with single_threaded_blas():
             for record in records:
                 stream.new_record()
                 for block in record:
                     stream.extend(block)
+                ends.append(stream.n_samples)
             stream.refit()
+        stream.supervisor.ledger.reorder(np.diff(ends).tolist(), places)
         stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
         self._columns, self._stream, self._flat, self._latest = columns, stream, flat, None
 

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.signal import butter, lfilter
 
 from streamgp import Identifier, distributed, load
 from streamgp.online.ledger import MOST_EVENTS, MOST_RANGES, Ledger
@@ -39,6 +40,32 @@ def test_a_trouble_does_no_harm(trouble, plant, learn):
     seed = CASES.index((trouble, plant, learn))  # scripts/sweep_faults.py runs more of them
     error, limit = trouble(PLANTS[plant], np.random.default_rng(seed), learn)
     assert error < limit
+
+
+@pytest.mark.parametrize(
+    ("trouble", "plant", "seed"),
+    [(faults.spikes, "slow", 102), (faults.bursts, "saturating", 101)],
+    ids=["in the first lags of a record", "learned by heart by a young model"],
+)
+def test_early_bad_values_are_found_with_hindsight(trouble, plant, seed):
+    error, limit = trouble(PLANTS[plant], np.random.default_rng(seed), streamed)
+    assert error < limit
+
+
+def test_an_error_after_a_rare_jump_of_a_smooth_input_is_the_models():
+    """Records that were joined end to end. No smooth input tells the filter's taps apart."""
+    random, lowpass = np.random.default_rng(0), butter(8, 0.1)
+    u = lfilter(*lowpass, random.normal(size=(4, 1700)))[:, 200:].ravel() * 3
+    y = lfilter([2.0, -3.0, 2.0], [1.0], u) + 0.005 * random.normal(size=len(u))
+    assert not noticed(streamed(u, y), "outliers")
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_notices_count_the_samples_of_records_in_the_order_given(order):
+    records = [PLANT.record(n, np.random.default_rng(n)) for n in (700, 900)]
+    records[0][1][650] = 40.0
+    model = Identifier().fit_records([records[k] for k in order])
+    assert noticed(model, f"as outliers: {650 + 900 * order[0]}")
 
 
 def test_a_drift_is_followed_with_no_option():
@@ -169,7 +196,7 @@ def test_a_lag_too_faint_for_an_alarm_sets_off_a_refit():
 def test_one_long_call_waits_for_its_background_refits():
     model = Identifier(background=True)
     model.learn(*PLANT.record(6000, np.random.default_rng(0)))
-    assert model.history[-1].sample >= 2048 and PLANT.error(model) < 0.02
+    assert model.history[-1].sample >= 1024 and PLANT.error(model) < 0.02
 
 
 def test_the_ledger_stays_small_and_counts_everything():

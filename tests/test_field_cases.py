@@ -81,6 +81,7 @@ def test_steps_with_drifting_noise_give_a_bounded_run(n, seed):
     y = heater(u[:n], random) + drifting(random, n, 2.0)
     model = Identifier()
     model.learn(u[:n], y)
+    assert model.n_skipped == 0  # a young model takes no large step for a wild input
     for _ in range(2):
         run = model.simulate(u, y[:20])
         assert np.abs(run).max() < 300  # over 100,000 samples, in which an integrator runs off

@@ -33,7 +33,8 @@ def test_the_plant_is_learned_down_to_its_noise():
 def test_the_history_says_when_and_what_was_chosen():
     model = learned(*plant(1100))
     model.refit()
-    assert [entry.sample for entry in model.history] == [*(2 ** np.arange(1, 11)), 1100]
+    # Nothing was left to gain at 512, so there is no refit at 1,024.
+    assert [entry.sample for entry in model.history] == [2, 8, 32, 128, 256, 512, 1100]
     entry = model.history[-1]
     assert (entry.reason, entry.outcome) == ("request", "adopted")
     choice = entry.choices[0]
@@ -277,8 +278,9 @@ def test_silence_before_and_after_leaves_no_mark(noise):
         noise * random.normal(size=(2, 70_000)),
     ):
         model.learn(*signals)
-    model.refit()
-    assert one_step_error(model) < 1.1 * NOISE
+    assert one_step_error(model) < 1.05 * NOISE
+    model.refit()  # it also fits the noisy silence, in which the plant seems to have no gain
+    assert one_step_error(model) < 1.15 * NOISE
 
 
 def test_a_frozen_model_learns_but_does_not_refit():

@@ -99,6 +99,15 @@ def test_predict_one_is_the_first_step_of_a_forecast():
         model.learn_one(now, measured)
 
 
+def test_members_with_no_weight_one_step_ahead_catch_up_at_a_gap():
+    model, (u, y) = Identifier().fit(*plant(700)), plant(300, 1)
+    assert sum(each.weight > each.one_step_weight == 0 for each in model.members["y0"]) > 1
+    y[[40, 41, 42, 67, 68, 290]] = np.nan
+    for k in range(300):
+        np.testing.assert_allclose(model.predict_one(u[k]), model.forecast(u[k : k + 1]), atol=1e-9)
+        model.learn_one(u[k], y[k])
+
+
 def test_a_simulation_starts_with_y_init_and_pads_a_short_one(model, lag_gp):
     u, y = plant(100, 1)
     # A state-space member's filter trusts 61 measurements a little more than one.

@@ -1,13 +1,19 @@
-"""The BLAS limit among threads, and forking while a refit runs."""
+"""Work on several cores, the BLAS limit among threads, and forking while a refit runs."""
 
 import subprocess
 import sys
 import threading
 
+import numba
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from streamgp import Identifier
 from streamgp.compiled import single_threaded_blas
+from streamgp.linalg.shifted import ShiftedMatrix
+from streamgp.threads import in_parallel
+from tests.plants import plant, state_of
 
 
 def threads():
@@ -22,6 +28,50 @@ def three_threads():
         if threads() != {3}:
             pytest.skip("this BLAS has no thread pool")
         yield
+
+
+@pytest.fixture
+def cores(monkeypatch):
+    return lambda count: monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", count)
+
+
+def test_the_number_of_cores_changes_nothing(cores, tmp_path):
+    random, results = np.random.default_rng(0), []
+    channel, delay = np.divmod(np.arange(300), 10)
+    matrix = ShiftedMatrix(random.normal(size=(30, 5000)), channel, delay)
+    for count in (1, 3):
+        cores(count)
+        model = Identifier().fit(*plant(1100))
+        assert len(model.members["y0"]) > 1
+        run = model.simulate(plant(11_000)[0], return_std=True)
+        results.append((state_of(model, tmp_path), run, matrix.cross(matrix.channels)))
+    np.testing.assert_equal(*results)
+
+
+def test_items_are_shared_out_and_come_back_in_order(cores, three_threads):
+    cores(3)
+    together = threading.Barrier(3, timeout=60)
+
+    def work(item):
+        together.wait()
+        return item, threads(), np.geterr()["over"]
+
+    with np.errstate(over="ignore"):
+        assert in_parallel(work, range(6)) == [(k, {1}, "ignore") for k in range(6)]
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_error_in_any_thread_reaches_the_caller_and_leaves_no_thread(cores, failing):
+    cores(2)
+    together, before = threading.Barrier(2, timeout=60), set(threading.enumerate())
+
+    def work(item):
+        together.wait()
+        return 1 / (item - failing)
+
+    with pytest.raises(ZeroDivisionError):
+        in_parallel(work, range(2))
+    assert set(threading.enumerate()) <= before
 
 
 def test_the_limit_works_from_another_thread(three_threads):

@@ -82,7 +82,7 @@ def _learn(
     first, units = readers[0], shared_units(readers, arguments)
     columns = Columns(first.input_names, first.output_names, bool(first.input_names), True)
     options = stated_model_options(arguments)
-    records = _records(readers, spool, keep_order=options.get("forgetting", 1) < 1)
+    records, places = _records(readers, spool, keep_order=options.get("forgetting", 1) < 1)
     if held_out:
         records = [held_out.rest_of(record) for record in records]
     options["sample_time"] = _sample_time(readers, arguments.sample_time)
@@ -106,22 +106,23 @@ def _learn(
             bar.set_description("refitting")
 
     with progress_bar(sum(sizes) if all(sizes) else None) as bar:
-        model.fit_blocks(columns, False, map(counted, records))
+        model.fit_blocks(columns, False, map(counted, records), places)
         bar.set_description("learned")
     return model
 
 
 def _records(
     readers: Sequence[RecordReader], spool: IO[bytes], keep_order: bool
-) -> list[Iterator[Block]]:
-    """Each has been read far enough to show its sample time. Their order is `fit_records`'."""
+) -> tuple[list[Iterator[Block]], list[int]]:
+    """In `fit_records`' order, with their readers' places. Each has shown its sample time."""
     if len(readers) == 1:
         blocks = _blocks(readers[0])
-        return [chain([next(blocks)], blocks)]
-    places = [put_aside(_blocks(reader), spool) for reader in readers]
+        return [chain([next(blocks)], blocks)], [0]
+    spooled = [put_aside(_blocks(reader), spool) for reader in readers]
+    places = list(range(len(readers)))
     if not keep_order:
-        places.sort(key=lambda each: record_key(take_back(each, spool)))
-    return [take_back(each, spool) for each in places]
+        places.sort(key=lambda k: record_key(take_back(spooled[k], spool)))
+    return [take_back(spooled[k], spool) for k in places], places
 
 
 def _blocks(reader: RecordReader) -> Iterator[Block]:

@@ -1,6 +1,8 @@
 """What was set aside and why, and when the plant changed, in bounded space."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +56,20 @@ class Ledger:
             self._add(key, Entry(total, [(a + shift, b + shift) for a, b in ranges]))
         for output, sample, text in other.events:
             self.note(output, sample + shift, text)
+
+    def reorder(self, lengths: Sequence[int], places: Sequence[int]) -> None:
+        """Count as if the records, of these lengths, had each come at its place."""
+        starts, order = np.cumsum([0, *lengths]).tolist(), np.argsort(places)
+        moved = np.cumsum([0, *np.take(lengths, order)])[:-1][order.argsort()].tolist()
+        records = list(zip(starts, starts[1:], moved, strict=False))
+        entries, self.entries = self.entries, {}
+        for key, (total, ranges) in entries.items():
+            pieces = [
+                (max(a, start) - start + new, min(b, stop) - start + new)
+                for (a, b), (start, stop, new) in product(ranges, records)
+                if a < stop and start < b
+            ]
+            self._add(key, Entry(total, pieces))
 
     def notices(self) -> list[Notice]:
         found = []

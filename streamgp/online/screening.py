@@ -75,7 +75,7 @@ def screen(
         found = blank(np.column_stack(copies), "held")
         found = blank(_stuck(found, noise) & ~young, "failed")
     if (np.abs(found.errors) > least_limits(noise)).any():  # rare, so costly tests wait until here
-        found = blank(_unanswered(found, noise), "glitch")
+        found = blank(_unanswered(found, noise, bool(young.any())), "glitch")
         found = blank(_dead(found, noise) & ~young, "failed")
         found = blank(_outliers(found, noise, young), "outlier")
 
@@ -128,8 +128,11 @@ def _may_be_coarse(found: Residuals, output: int, start: int) -> bool:
     return bool(steps[steps > 0][-1] <= sensors.COARSE * sensors.resolution(before[:, output]))
 
 
-def _unanswered(found: Residuals, noise: Floats) -> Flags:
-    """An input's few or equal values that make the model err wildly, as no output answers them."""
+def _unanswered(found: Residuals, noise: Floats, young: bool) -> Flags:
+    """An input's few or equal values that make the model err wildly, as no output answers them.
+
+    To a young model, equal values may as well be a step that a slow plant has yet to answer.
+    """
     wrong, q, predictor = np.zeros(found.block.shape, dtype=bool), len(noise), found.predictor
     offsets, gains = predictor.scaling
     sizes = np.abs(found.block[:, : len(gains)] - offsets) * gains
@@ -141,7 +144,7 @@ def _unanswered(found: Residuals, noise: Floats) -> Flags:
         values, extreme = found.block[:, signal], sizes[:, signal] > EXTREME
         for start, stop in sensors.runs(extreme):
             after = slice(start, stop + predictor.memory)
-            if stop - start <= LONGEST_GLITCH or np.ptp(values[start:stop]) == 0:
+            if stop - start <= LONGEST_GLITCH or (not young and np.ptp(values[start:stop]) == 0):
                 felt = wild[after].any() or sizes[start, signal] > EXTREME**2
                 others = np.abs(found.filled[:, signal] - offsets[signal]) * gains[signal]
                 usual = others[others <= EXTREME].max(initial=_STILL * extreme.all())

@@ -14,6 +14,7 @@ from streamgp.models.weights import Calibration, Weights
 from streamgp.notices import Notice
 from streamgp.options import Options
 from streamgp.selection import feedback
+from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import EstimationData
 from streamgp.selection.diagnosis import excitation_notices
 from streamgp.selection.lag_gp import isotropic
@@ -37,7 +38,8 @@ _ONSET = 2  # samples by which a response may start before the lag GP sees it
 # Under feedback the inputs carry the disturbance, so a biased model can win a free run. The core
 # was also judged one step ahead, which has no such bias, and the others must beat it by this.
 _FED_BACK = 0.15
-_ROOM, _CLOSE = 1.5, 0.04  # a ratio of errors, and a standardised error
+_ROOM, _CLOSE, _BRIEF = 1.5, 0.04, 3.0  # a ratio of errors, a standardised error, and samples
+_FEW_ROWS = 2048
 _HANDOVER = 0.7
 _OUTLYING = 2.0  # held-out errors
 _UNSTABLE = "unstable without its controller, so a free run diverges and cannot judge the model"
@@ -76,7 +78,7 @@ class _Found(NamedTuple):
     coupled: bool  # whether the best reads other outputs
     space: Space
     limits: tuple[float, float]
-    enough: float  # a standardised free-run error; none is much smaller than one step ahead
+    one_step: float  # the best one's standardised error
 
 
 def refit(task: Task) -> Outcome:
@@ -105,16 +107,16 @@ def refit(task: Task) -> Outcome:
             same = task.warm_starts, choices, task.data, work
             return Outcome([None], *same, [], alone, notices, settled=True)
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
-        enough = max(_ROOM * best.fit.one_step if best else 0.0, _CLOSE)
-        found.append(_Found(finalists, best in search.coupled, space, fitter.limits, enough))
+        one_step = best.fit.one_step if best else 0.0
+        found.append(_Found(finalists, best in search.coupled, space, fitter.limits, one_step))
         gain = max(gain, search.gain)
         warm_starts.append(search.warm_starts)
 
     members: list[Learner] = []
-    cores, weights = [each.finalists[:1] for each in found], Weights.single(q)
+    cores, weights, room = [each.finalists[:1] for each in found], Weights.single(q), True
     if all(cores) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
         reach = max(each.finalists[0][1].data.reach for each in found)
-        cores, members, weights = _ensemble(found, data.reaching(reach), task)
+        cores, members, weights, room = _ensemble(found, data.reaching(reach), task)
         choices = [
             replace(core[0][0], averaged=int(count), validation_rmse=float(error))
             for core, count, error in zip(
@@ -122,15 +124,15 @@ def refit(task: Task) -> Outcome:
             )
         ]
     learners = [core[0][1].learner if core else None for core in cores]
-    close = weights.calibration.error * data.scaling[1, :q] <= [each.enough for each in found]
-    settled = gain < _WORTH_VALIDATING and bool(close.all())
+    settled = gain < _WORTH_VALIDATING and not room
     given = warm_starts, choices, task.data, work, members, weights, notices
     return Outcome(learners, *given, settled)
 
 
 def _ensemble(
     found: list[_Found], data: EstimationData, task: Task
-) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights]:
+) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights, bool]:
+    """The cores, the other members, the weights, and whether any output `_has_room`."""
     options, effort = task.options, task.effort
     best = [each.finalists[0][1] for each in found]
     if any(each.coupled for each in found):
@@ -150,11 +152,12 @@ def _ensemble(
         cores = [[each.finalists[pick]] for each, pick in zip(found, picks, strict=True)]
         firsts = [[a, *b][pick] for a, b, pick in zip(firsts, rivals, picks, strict=True)]
     core = LagGP([each[0][1].learner.posterior() for each in cores])
-    selections = []
+    selections, rooms = [], []
     for output, each in enumerate(found):
         tried = [firsts[output], *(rivals[output] if not single else ())]
         free = not single and options.input_lags is None and options.output_lags is None
-        if free and (effort.refining or (effort.state_space and _has_room(each, tried))):
+        rooms.append(_has_room(each, tried))
+        if free and (effort.refining or (effort.state_space and rooms[-1])):
             taps = _taps(each.space, core.reads(output))
             tried += state_space_candidates(
                 data, each.space, taps, each.limits, options, tried, effort.refining
@@ -162,13 +165,22 @@ def _ensemble(
         if not options.dead_time and any(each.space.lags[s][0] for s in each.space.inputs):
             tried[1:] = [one._replace(optimism=one.optimism + _FED_BACK) for one in tried[1:]]
         selections.append(select(tried, core.only([output]), data, output))
-    return cores, [m for each in selections for m in each.learners], _weights(selections, data)
+    members = [learner for each in selections for learner in each.learners]
+    return cores, members, _weights(selections, data), any(rooms)
 
 
 def _has_room(found: _Found, tried: list[Candidate]) -> bool:
-    """Whether a stream should stop to improve on these."""
-    errors = [each.error for each in tried if each.stability == Stability.BOUNDED]
-    return min(errors, default=np.inf) > found.enough
+    """Whether a stream should stop to improve on these.
+
+    Not if their errors are small. Nor, on few rows, if they look like noise: brief, and hardly
+    larger than one step ahead.
+    """
+    bounded = [each for each in tried if each.stability == Stability.BOUNDED]
+    if (best := min(bounded, key=lambda each: each.error, default=None)) is None:
+        return True
+    brief = autocorrelation_time(best.errors[~np.isnan(best.errors)]) <= _BRIEF
+    noise = brief and best.error <= _ROOM * found.one_step and len(best.errors) < _FEW_ROWS
+    return best.error > _CLOSE and not noise
 
 
 def _best_alone(
