@@ -196,7 +196,7 @@ def test_a_lag_too_faint_for_an_alarm_sets_off_a_refit():
 def test_one_long_call_waits_for_its_background_refits():
     model = Identifier(background=True)
     model.learn(*PLANT.record(6000, np.random.default_rng(0)))
-    assert model.history[-1].sample >= 1024 and PLANT.error(model) < 0.02
+    assert model.history[-1].sample >= 2048 and PLANT.error(model) < 0.02
 
 
 def test_the_ledger_stays_small_and_counts_everything():

@@ -33,8 +33,7 @@ def test_the_plant_is_learned_down_to_its_noise():
 def test_the_history_says_when_and_what_was_chosen():
     model = learned(*plant(1100))
     model.refit()
-    # Nothing was left to gain at 512, so there is no refit at 1,024.
-    assert [entry.sample for entry in model.history] == [2, 8, 32, 128, 256, 512, 1100]
+    assert [entry.sample for entry in model.history] == [2, 8, 32, 128, 256, 512, 1024, 1100]
     entry = model.history[-1]
     assert (entry.reason, entry.outcome) == ("request", "adopted")
     choice = entry.choices[0]

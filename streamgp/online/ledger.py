@@ -47,6 +47,11 @@ class Ledger:
             ranges = list(zip(starts.tolist(), stops.tolist(), strict=True))
             self._add((signal, reason), Entry(len(samples), ranges))
 
+    def count_since(self, signal: int, reason: str, sample: int) -> int:
+        """How many samples from one on it still lists as set aside."""
+        ranges = self.entries.get((signal, reason), Entry(0, [])).ranges
+        return sum(max(stop - max(start, sample), 0) for start, stop in ranges)
+
     def note(self, output: int, sample: int, text: str) -> None:
         self.events = [*self.events[1 - MOST_EVENTS :], Event(output, sample, text)]
 

@@ -60,13 +60,10 @@ class Schedule:
             self.due = now + _SOON if patient else min(self.due, now + _SOON)
             self.presence, self.unsettled, self.work, self.settled = [], True, 0.0, []
 
-    def advance(self, now: int, options: Options, settled: bool = False) -> None:
-        """Set the next refit, which may wait longer after one that found nothing to gain."""
+    def advance(self, now: int, options: Options, in_vain: bool = False) -> None:
+        """A live stream skips every other refit at first, and after one that found no new model."""
         step = max(now - self.origin, 2)
-        # A live stream skips every other one while they can show little. But small gains add up,
-        # so it skips none while the retained samples fill up.
-        spare = step < _SHORT or (settled and (_SOON <= step <= _YOUNG or step >= _FULL))
-        if spare and not self.batch:
+        if (step < _SHORT or (in_vain and step >= _FULL)) and not self.batch:
             step *= 3
         if options.forgetting < 1.0:
             step = min(step, max(int(8 / (1 - options.forgetting)), 4096))

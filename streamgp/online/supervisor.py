@@ -36,6 +36,7 @@ _LOOK_BACK = 2048  # samples between trials of the former plants, while nothing 
 _SHORT_BLOCK = 64  # samples
 _HISTORY = 200
 _MILD = 3.0  # a ratio of mean square errors that widening may answer without a refit
+_PROVEN = 2048  # samples after which a structure is trusted so far
 _CALMER = 4.0  # a ratio of noise variances
 _SHORT_MEMORY = 2048  # samples; a model that forgets sooner cannot wait for a verdict
 _SURELY_FAILED = 48  # swings that the model expected, and that the output did not answer
@@ -265,7 +266,9 @@ class Supervisor(Running):
         if suspects.are_over and len(monitor.suspects) < MOST_BLOCKS // 4:
             return None
         swings = suspects.unanswered_swings()
-        if swings >= _SURELY_FAILED:
+        # What the screening has let through between a failed sensor's values is no better.
+        failing = self.ledger.count_since(output, "failed", suspects.blocks[0].time) > EVIDENCE / 2
+        if failing or swings >= _SURELY_FAILED:
             self._withdraw(output, "failed")
             return None
         if swings * MOST_BLOCKS >= _SURELY_FAILED * len(monitor.suspects):  # more will tell
@@ -276,9 +279,9 @@ class Supervisor(Running):
         if not suspects.contradict(self.kept.sample(self.outputs)):
             return self._request("alarm", self.only(output), now)
         widened = suspects.widened(self.core.learners[output]) if self._holds_back else None
-        if widened is not None and monitor.worst < _MILD:
+        lasted = now - self.schedule.origin
+        if widened is not None and monitor.worst < _MILD and lasted > _PROVEN:
             regime = Regime(widened, Members.none(self.outputs))
-            lasted = now - self.schedule.origin
             self._switch(regime, suspects.blocks[1].time, False, _DRIFTED)
             self.schedule.due += min(lasted, 2 * _LATELY)  # its structure still holds
             return None
@@ -394,7 +397,7 @@ class Supervisor(Running):
             self._change(result, entry, now)
             return
         if cause != "request" and now >= self.schedule.due:
-            self.schedule.advance(now, self.options, outcome.settled and cause == "schedule")
+            self.schedule.advance(now, self.options, not any(outcome.learners))
         levels = {output: self.monitors[output].level for output in outputs}
         for output in outputs if cause in ("alarm", "lost") else ():
             monitor = self.monitors[output]

@@ -8,6 +8,7 @@ import numpy as np
 
 from streamgp.compiled import Flags, Floats
 from streamgp.models.interface import Learner, Model
+from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import EstimationData
 from streamgp.selection.stacking import EXACT, Stack
 from streamgp.selection.validation import Candidate, Stability, rms, run_errors
@@ -15,6 +16,7 @@ from streamgp.threads import FEWEST_ROWS, in_parallel
 
 _MOST_MEMBERS, _LEAST_WEIGHT = 10, 0.03
 _SHOWN, _SPOILT, _HOPELESS = 2.5, 1.5, 10.0  # ratios of errors
+_OVERFIT = 100.0  # how much that of two training errors grows with the parameters for each row
 _PARTS = 3
 _ROUNDS, _SLIGHT = 4, 0.2  # weights are found anew if more than a slight share was unsound
 _OWN_FOLD = 0.75  # how much a fold's own errors count in the weights of its models
@@ -39,6 +41,7 @@ class _Member(NamedTuple):
     learner: Learner | None  # None for the core
     model: Model
     misfit: float  # its free-run error on the training data
+    limit: float  # the training error from which another member is plainly worse
     sound: bool
 
 
@@ -123,7 +126,7 @@ def _sound_members(
     shares = first = _shares(candidates, usable, data)
     for _ in range(_ROUNDS):
         in_parallel(member, shares, len(data) > FEWEST_ROWS)
-        limit = _HOPELESS * min(member(key).misfit for key in shares if shares[key])
+        limit = min(member(key).limit for key in shares if shares[key])
         passed = {key: member(key).sound and member(key).misfit <= limit for key in shares}
         kept = {key: weight * passed[key] for key, weight in shares.items()}
         usable[list({key[0] for key in shares} - {key[0] for key in shares if passed[key]})] = False
@@ -160,16 +163,22 @@ def _shares(
 
 def _trial(
     model: Model, candidate: Candidate, data: EstimationData, output: int
-) -> tuple[float, bool]:
-    """Its training error, and whether it keeps its promise and rests where the plant rested.
+) -> tuple[float, float, bool]:
+    """Its misfit and limit, and whether it keeps its promise and rests where the plant rested.
 
-    A last refinement, or the step from folds to all the data, may have spoilt it.
+    A last refinement, or the step from folds to all the data, may have spoilt it. Folds that each
+    hold another region show only how members extrapolate. Then the training errors have to tell
+    them apart, as they can once the independent errors far outnumber the parameters.
     """
-    error = after_rest = rms(_errors(model, data, output)) + EXACT
+    errors = _errors(model, data, output)
+    error = after_rest = rms(errors) + EXACT
+    scored = errors[~np.isnan(errors)]
+    freedom = model.size(output) * autocorrelation_time(scored) / max(len(scored), 1)
     if (waiting := data.unmeasured_rest()) is not data:
         after_rest = rms(_errors(model, waiting, output))
     sound = after_rest <= _SPOILT * error and error <= _SPOILT * (candidate.error + EXACT)
-    return max(error, after_rest), sound
+    misfit = max(error, after_rest)
+    return misfit, misfit * min(_SPOILT + _OVERFIT * freedom, _HOPELESS), sound
 
 
 def _scored(errors: Sequence[Floats]) -> Floats:

@@ -68,7 +68,6 @@ class Outcome(NamedTuple):
     members: list[Learner]  # beside the core
     weights: Weights  # of the core and of those
     notices: list[Notice]
-    settled: bool = False  # whether the search gained nothing, and the free run has no more to gain
 
 
 class _Found(NamedTuple):
@@ -94,7 +93,7 @@ def refit(task: Task) -> Outcome:
         effort = effort._replace(refining=False)
         notices.append(Notice(tuple(range(q)), _UNSTABLE))
 
-    found, warm_starts, choices, work, gain = [], [], [], 0.0, 0.0
+    found, warm_starts, choices, work = [], [], [], 0.0
     wanted = task.has_all or task.has_members or not effort.live
     for output, earlier in enumerate(task.warm_starts):  # one at a time, which bounds the memory
         space = Space.of(data, output, options, first_lags, effort.live)
@@ -104,19 +103,17 @@ def refit(task: Task) -> Outcome:
         choices.append(Choice.of(best.fit, fitter) if best else None)
         if q == 1 and not wanted and search.gain < _WORTH_VALIDATING:
             alone = Weights.single(q)
-            same = task.warm_starts, choices, task.data, work
-            return Outcome([None], *same, [], alone, notices, settled=True)
+            return Outcome([None], task.warm_starts, choices, task.data, work, [], alone, notices)
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
         one_step = best.fit.one_step if best else 0.0
         found.append(_Found(finalists, best in search.coupled, space, fitter.limits, one_step))
-        gain = max(gain, search.gain)
         warm_starts.append(search.warm_starts)
 
     members: list[Learner] = []
-    cores, weights, room = [each.finalists[:1] for each in found], Weights.single(q), True
+    cores, weights = [each.finalists[:1] for each in found], Weights.single(q)
     if all(cores) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
         reach = max(each.finalists[0][1].data.reach for each in found)
-        cores, members, weights, room = _ensemble(found, data.reaching(reach), task)
+        cores, members, weights = _ensemble(found, data.reaching(reach), task)
         choices = [
             replace(core[0][0], averaged=int(count), validation_rmse=float(error))
             for core, count, error in zip(
@@ -124,15 +121,12 @@ def refit(task: Task) -> Outcome:
             )
         ]
     learners = [core[0][1].learner if core else None for core in cores]
-    settled = gain < _WORTH_VALIDATING and not room
-    given = warm_starts, choices, task.data, work, members, weights, notices
-    return Outcome(learners, *given, settled)
+    return Outcome(learners, warm_starts, choices, task.data, work, members, weights, notices)
 
 
 def _ensemble(
     found: list[_Found], data: EstimationData, task: Task
-) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights, bool]:
-    """The cores, the other members, the weights, and whether any output `_has_room`."""
+) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights]:
     options, effort = task.options, task.effort
     best = [each.finalists[0][1] for each in found]
     if any(each.coupled for each in found):
@@ -152,12 +146,11 @@ def _ensemble(
         cores = [[each.finalists[pick]] for each, pick in zip(found, picks, strict=True)]
         firsts = [[a, *b][pick] for a, b, pick in zip(firsts, rivals, picks, strict=True)]
     core = LagGP([each[0][1].learner.posterior() for each in cores])
-    selections, rooms = [], []
+    selections = []
     for output, each in enumerate(found):
         tried = [firsts[output], *(rivals[output] if not single else ())]
         free = not single and options.input_lags is None and options.output_lags is None
-        rooms.append(_has_room(each, tried))
-        if free and (effort.refining or (effort.state_space and rooms[-1])):
+        if free and (effort.refining or (effort.state_space and _has_room(each, tried))):
             taps = _taps(each.space, core.reads(output))
             tried += state_space_candidates(
                 data, each.space, taps, each.limits, options, tried, effort.refining
@@ -165,8 +158,7 @@ def _ensemble(
         if not options.dead_time and any(each.space.lags[s][0] for s in each.space.inputs):
             tried[1:] = [one._replace(optimism=one.optimism + _FED_BACK) for one in tried[1:]]
         selections.append(select(tried, core.only([output]), data, output))
-    members = [learner for each in selections for learner in each.learners]
-    return cores, members, _weights(selections, data), any(rooms)
+    return cores, [m for each in selections for m in each.learners], _weights(selections, data)
 
 
 def _has_room(found: _Found, tried: list[Candidate]) -> bool:

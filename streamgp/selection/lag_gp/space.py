@@ -100,13 +100,15 @@ class Space:
         return signal < 0 or (first <= lag <= last - differenced - depth + 1 and not level)
 
     def restrict(self, structure: ModelStructure) -> ModelStructure | None:
-        """The structure without the taps that are not allowed, or None if that changes its kind."""
+        """The structure in this form and on these taps alone, or None if that changes its kind."""
 
         def allowed(taps: tuple[Tap, ...], depth: int) -> set[Tap]:
             return {tap for tap in taps if self._allows(tap, depth)}
 
-        if structure.target != self.target:
-            return None
+        if structure.target != self.target:  # the output has come to look smooth, or ceased to
+            own = self.taps(self.output, [1, *lags_of(structure.linear).get(self.output, ())])
+            others = {tap for tap in structure.linear if tap[0] != self.output}
+            structure = replace(structure.with_linear(own | others), target=self.target)
         kept = structure.with_linear(allowed(structure.linear, 1))
         if structure.window:
             kept = kept.with_window(allowed(structure.window, structure.depth))
