@@ -43,12 +43,17 @@ def test_a_trouble_does_no_harm(trouble, plant, learn):
 
 
 @pytest.mark.parametrize(
-    ("trouble", "plant", "seed"),
-    [(faults.spikes, "slow", 102), (faults.bursts, "saturating", 101)],
-    ids=["in the first lags of a record", "learned by heart by a young model"],
+    ("trouble", "plant", "learn", "seed"),
+    [
+        pytest.param(faults.spikes, "slow", streamed, 102, id="spikes within the first lags"),
+        pytest.param(faults.bursts, "saturating", streamed, 101, id="a burst learned by heart"),
+        pytest.param(faults.flat_start, "saturating", streamed, 200, id="a young model's drift"),
+        pytest.param(faults.one_sensor_of_two, "slow", streamed, 200, id="a failure half caught"),
+        pytest.param(faults.new_region, "resonant", fitted, 202, id="an output that turns smooth"),
+    ],
 )
-def test_early_bad_values_are_found_with_hindsight(trouble, plant, seed):
-    error, limit = trouble(PLANTS[plant], np.random.default_rng(seed), streamed)
+def test_a_trouble_at_an_awkward_moment_does_no_harm(trouble, plant, learn, seed):
+    error, limit = trouble(PLANTS[plant], np.random.default_rng(seed), learn)
     assert error < limit
 
 

@@ -41,6 +41,12 @@ def test_an_integrator_has_to_win_by_far_and_throughout(factors, integrates):
     assert admissible([bounded, integrating]).tolist() == [not integrates, integrates]
 
 
+def test_an_unstable_model_has_to_beat_the_integrator_too():
+    errors = [np.repeat(each, 100) for each in ((1, 1, 0.1), (0.01, 0.01, 0.06), (0.1, 0.1, 0.01))]
+    candidates = [Candidate(each, [], kind) for each, kind in zip(errors, Stability, strict=True)]
+    assert admissible(candidates).tolist() == [False, True, False]
+
+
 def test_the_stability_test_agrees_with_the_roots():
     random = np.random.default_rng(0)
     polynomials = [random.normal(size=random.integers(1, 8)) / 2 for _ in range(300)]

@@ -55,13 +55,14 @@ def admissible(candidates: Sequence[Candidate]) -> Flags:
         return kinds == kinds[0]
     parts = np.array_split(_scored([each.raised for each in candidates]), _PARTS, axis=1)
     squares = np.array([np.square(part).sum(axis=1) for part in parts])
-    shown = kinds.min()
-    for kind in np.unique(kinds):
-        new, old = (squares[:, kinds == each] for each in (kind, shown))
+
+    def refutes(riskier: int, safer: int) -> bool:
+        new, old = (squares[:, kinds == each] for each in (riskier, safer))
         far = _SHOWN**2 * new.sum(axis=0).min() < old.sum(axis=0).min()
-        if far and (_SHOWN * new.min(axis=1) < old.min(axis=1)).all():
-            shown = kind
-    return kinds == shown
+        return bool(far and (_SHOWN * new.min(axis=1) < old.min(axis=1)).all())
+
+    present = np.unique(kinds).tolist()
+    return kinds == next(k for k in present if not any(refutes(r, k) for r in present if r > k))
 
 
 def error_table(
