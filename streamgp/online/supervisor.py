@@ -369,7 +369,8 @@ class Supervisor(Running):
         if spoilt and has_all:  # so the warm starts were tuned to bad values
             effort = effort._replace(fresh=True)
         # State-space fits take time by the retained rows, which new samples have to pay for.
-        paid = cause == "schedule" and now - self.schedule.origin >= len(sample) / 2
+        doubled = not self.history or now.bit_length() > self.history[-1].sample.bit_length()
+        paid = doubled or (cause == "schedule" and now - self.schedule.origin >= len(sample) / 2)
         in_use = any(each.family != self.core.family for each in self.members.learners)
         effort = effort._replace(state_space=paid or in_use)
         running = has_all, not self.members.weights.alone or cause != "schedule"
