@@ -9,7 +9,7 @@ from streamgp.options import Options
 from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.refit import Effort
 
-_FULL_SEARCH = 7e5  # the work that a requested refit tops the search up to
+_FULL_SEARCH = 4e5  # the work that a requested refit tops the search up to
 # A scheduled refit's work grows with the root of the samples so far. A live stream also has to
 # keep up, so at first it gets only so much for each sample.
 _FIRST_RATE, _WORK_RATE = 15.0, 1200.0

@@ -26,11 +26,13 @@ from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.members import Selection, admissible, select
 from streamgp.selection.state_space.candidates import state_space_candidates
 from streamgp.selection.validation import Candidate, Stability
+from streamgp.threads import in_parallel
 
 __all__ = ["Choice", "Effort", "Outcome", "Task", "refit"]
 
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
+_WORTH_THREADS = 3000  # rows, from which most of a search is compiled code
 _WORTH_VALIDATING = 0.05  # what the search has to gain on the running model's structure
 _FEWEST_ROWS = 30  # to validate on
 _MOST_INPUTS = 8  # of a state-space model, unless the lag GP reads more
@@ -74,10 +76,13 @@ class _Found(NamedTuple):
     """What is kept of one output's search. The first finalist is the best."""
 
     finalists: list[tuple[Choice, Folds]]
+    warm_starts: list[WarmStart]
     coupled: bool  # whether the best reads other outputs
     space: Space
     limits: tuple[float, float]
     one_step: float  # the best one's standardised error
+    choice: Choice | None
+    work: float
 
 
 def refit(task: Task) -> Outcome:
@@ -93,22 +98,23 @@ def refit(task: Task) -> Outcome:
         effort = effort._replace(refining=False)
         notices.append(Notice(tuple(range(q)), _UNSTABLE))
 
-    found, warm_starts, choices, work = [], [], [], 0.0
-    wanted = task.has_all or task.has_members or not effort.live
-    for output, earlier in enumerate(task.warm_starts):  # one at a time, which bounds the memory
+    wanted = task.has_all or task.has_members or not effort.live or q > 1
+
+    def searched(output: int) -> _Found:
         space = Space.of(data, output, options, first_lags, effort.live)
         fitter = fitter_for(replace(part), data, output, options, effort)
-        search = Search.run(fitter, space, earlier, effort)
-        best, work = search.best, max(work, fitter.work)
-        choices.append(Choice.of(best.fit, fitter) if best else None)
-        if q == 1 and not wanted and search.gain < _WORTH_VALIDATING:
-            alone = Weights.single(q)
-            return Outcome([None], task.warm_starts, choices, task.data, work, [], alone, notices)
+        search = Search.run(fitter, space, task.warm_starts[output], effort)
+        best, work = search.best, fitter.work
+        choice, one_step = (Choice.of(best.fit, fitter), best.fit.one_step) if best else (None, 0.0)
+        given = best in search.coupled, space, fitter.limits, one_step, choice, work
+        if not wanted and search.gain < _WORTH_VALIDATING:
+            return _Found([], task.warm_starts[output], *given)
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
-        one_step = best.fit.one_step if best else 0.0
-        found.append(_Found(finalists, best in search.coupled, space, fitter.limits, one_step))
-        warm_starts.append(search.warm_starts)
+        return _Found(finalists, search.warm_starts, *given)
 
+    found = in_parallel(searched, range(q), len(part) > _WORTH_THREADS)
+    warm_starts, choices = [each.warm_starts for each in found], [each.choice for each in found]
+    work = max(each.work for each in found)
     members: list[Learner] = []
     cores, weights = [each.finalists[:1] for each in found], Weights.single(q)
     if all(cores) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
@@ -133,7 +139,11 @@ def _ensemble(
         firsts = candidates(best, data)
     else:
         firsts = [candidates([each], data)[0] for each in best]
-    rivals = [[candidates([folds], data)[0] for _, folds in each.finalists[1:]] for each in found]
+    long = len(data) > _WORTH_THREADS
+    rivals = [
+        in_parallel(lambda pair: candidates([pair[1]], data)[0], each.finalists[1:], long)
+        for each in found
+    ]
     cores = [each.finalists[:1] for each in found]
     # An average of chaotic or diverging runs is no run, and a low budget asks for a small model.
     single = data.short_runs or data.record.shape[1] == data.outputs

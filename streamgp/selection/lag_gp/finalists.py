@@ -17,7 +17,7 @@ from streamgp.selection.lag_gp.rating import may_run_away
 from streamgp.selection.lag_gp.search import first_context, search
 from streamgp.selection.lag_gp.space import Space
 
-_OUTPUT_ERROR_WORK = 4e5  # work for the search among refined models
+_OUTPUT_ERROR_WORK = 3e5  # work for the search among refined models
 _MOST_FINALISTS = 6
 _LUCK = 30.0  # over the number of independent errors: the log of a ratio that may be chance
 _MARGIN = 0.01  # by which a nonlinear model has to cost less than a linear one

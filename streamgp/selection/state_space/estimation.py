@@ -43,7 +43,7 @@ _FEWEST_INDEPENDENT = 20  # however slow the errors are, they count as this many
 _PATIENCE, _FASTEST_CHANGE = 15, 3.0
 _RETUNE = 3  # iterations between updates of the hyperparameters
 _FIRST_DAMPING, _RETREATS = 1e-2, 16
-_CONVERGED = 5e-4  # a relative gain
+_CONVERGED = 3e-3  # a relative gain
 
 
 @dataclass(frozen=True, eq=False)
