@@ -4,6 +4,7 @@
 
 pass        the Wiener-Hammerstein record against the yardstick: time, memory, ten times the samples
 operations  each method of Identifier on simulated plants, small and large, with 1 and 10 inputs
+samples     `predict_one` and `learn_one` through Python and River, and `learn` on 2,000 samples
 commands    each command, from a cold and from a warm start
 others      the benchmarks of the exact GP, dependence, River, control, files and scaling
 
@@ -17,9 +18,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from river.linear_model import BayesianLinearRegression
 from scipy.signal import lfilter
 from timing import fastest
 
@@ -42,12 +45,15 @@ print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_m
 """
 OTHERS = (
     ("exact", "protocol", "--data", DATA / CIRCUIT.file),
-    ("exact", "regression", "--samples", "300", "3000"),
+    ("exact", "regression", "--samples", "300", "1500"),
     ("dependence", "speed"),
     ("river", "speed"),
+    ("river", "pass"),
+    ("river", "latency"),
+    ("river", "watch"),
     ("control",),
     ("files",),
-    ("scaling",),
+    ("scaling", "--samples", "1000000"),
 )
 
 
@@ -68,8 +74,6 @@ def lag_dicts(u, y):
 
 
 def river_pass(rows, targets):
-    from river.linear_model import BayesianLinearRegression
-
     model = BayesianLinearRegression()
     for row, target in zip(rows, targets, strict=True):
         model.predict_one(row)
@@ -128,6 +132,16 @@ def blas_rate():
         return 2e9 / fastest(lambda: matrix @ matrix.T.copy())
 
 
+def late(model, pairs):
+    """Every tenth output arrives eight samples late, and every sample is predicted."""
+    model = frozen_copy(model)
+    for k, (u, _) in enumerate(pairs):
+        model.predict_one(u)
+        model.learn_one(u, None)
+        if k % 10 == 8:
+            model.learn_late(pairs[k - 8][1], 8)
+
+
 def operations_of(n, inputs, rate, folder):
     """For each operation: its peer, and the seconds that each takes."""
     from fastcan.narx import make_narx
@@ -144,6 +158,7 @@ def operations_of(n, inputs, rate, folder):
     narx, once = fit_fastcan(), {"repeats": 1, "warm_up": False}
     fit, blas = fastest(fit_fastcan, **once), n * size**2 / rate
     run = fastest(lambda: narx.predict(new_u, y_init=new_y[: narx.max_delay_]), 2)
+    monitor, pairs = model.monitor(), list(zip(new_u.tolist(), new_y.tolist(), strict=True))[:2000]
     unpickled = fastest(lambda: pickle.loads(pickle.dumps(model)))
     work = {
         "`learn`": ("River", river, lambda: streamgp.Identifier().learn(u, y)),
@@ -164,27 +179,89 @@ def operations_of(n, inputs, rate, folder):
             10 * run,
             lambda: model.sample_paths(new_u, count=10),
         ),
+        "`monitor().update`, 2,000": (
+            "River",
+            river * len(pairs) / n,
+            lambda: [monitor.update(*pair) for pair in pairs],
+        ),
+        "`learn_late`, 2,000": ("River", river * len(pairs) / n, lambda: late(model, pairs)),
+        "`response` with its bands": ("", np.nan, lambda: model.response().step(100)),
         "`save` and `load`": ("pickle", unpickled, lambda: (model.save(path), streamgp.load(path))),
     }
     timed = {}
     for name, (peer, seconds, job) in work.items():
-        slow = name in ("`learn`", "`fit`, `refit`")
+        slow = name.startswith(("`fit`", "`learn_late`", "`response`")) or (
+            name == "`learn`" and n > 2000
+        )
         timed[name] = peer, seconds, fastest(job, **once) if slow else fastest(job, 3)
-    return timed, size
+    return timed, f"{len(model.members['y0'])}; {size}"
 
 
 def operations():
-    rate, sizes = blas_rate(), [(n, inputs) for inputs in (1, 10) for n in (2000, 200_000)]
+    rate, sizes = blas_rate(), [(n, inputs) for inputs in (1, 10) for n in (2000, 50_000)]
     with tempfile.TemporaryDirectory() as folder:
         results, features = zip(
             *(operations_of(*size, rate, Path(folder)) for size in sizes), strict=True
         )
-    rows = [("Features", "", *map(str, features))]
+    rows = [("Members; features of the lag GP", "", *features)]
     for name, (peer, _, _) in results[0].items():
-        cells = [f"{1e3 * r[name][2]:.3g} ms, {r[name][1] / r[name][2]:.3g}×" for r in results]
+        timed = [each[name][1:] for each in results]
+        cells = [
+            f"{1e3 * own:.3g} ms" + f", {other / own:.2g}×" * bool(peer) for other, own in timed
+        ]
         rows.append((name, peer, *cells))
     table(("Operation", "Peer", *(f"{n:,} samples, {inputs} in" for n, inputs in sizes)), *rows)
     print(f"BLAS: the time of n D² operations at the measured {rate / 1e9:.0f} GFLOP/s.\n")
+
+
+def plant_p(n, seed):
+    """A saturation and a second-order filter, with process noise."""
+    random = np.random.default_rng(seed)
+    u = random.uniform(-2, 2, (n, 1))
+    drive = np.append(0.0, np.tanh(u[:-1, 0])) + 0.05 * random.normal(size=n)
+    return u, lfilter([1.0], [1.0, -0.6, 0.1], drive)
+
+
+def in_turn(work, rounds=7):
+    """The median seconds of each job, when all meet the same disturbances."""
+    return np.median([[fastest(job, 1, False) for job in work] for _ in range(rounds)], axis=0)
+
+
+def one_by_one(model, pairs):
+    for u, y in pairs:
+        model.predict_one(u)
+        model.learn_one(u, y)
+
+
+def samples():
+    from streamgp.river import NARXRegressor
+
+    (u, y), learned = plant_p(10_240, 0), streamgp.Identifier()
+    ready, pairs = lag_dicts(u, y), list(zip(u[:, 0].tolist(), y.tolist(), strict=True))
+    dicts = [({"u0": given}, target) for given, target in pairs]
+    learned.learn(*plant_p(20_000, 1))
+    work = {"River's linear learner, 20 features": partial(river_pass, *ready)}
+    for how, model in ("learn", learned), ("fit", streamgp.Identifier().fit(*plant_p(2000, 1))):
+        name = f"after `{how}`: {len(model.members['y0'])} members"
+        work[f"`Identifier`, {name}"] = partial(one_by_one, frozen_copy(model), pairs)
+        wrapped = NARXRegressor.from_identifier(frozen_copy(model))
+        work[f"`NARXRegressor`, {name}"] = partial(one_by_one, wrapped, dicts)
+    times = 1e6 * in_turn(work.values()) / len(y)
+    rows = [(name, f"{t:.1f}", f"{t / times[0]:.2f}") for name, t in zip(work, times, strict=True)]
+    table(("`predict_one` and `learn_one`", "µs", "Over River's"), *rows)
+
+    circuit, rows = CIRCUIT.read(DATA), []
+    records = {
+        "Wiener-Hammerstein": (circuit[0][20_000:22_000], circuit[1][20_000:22_000, 0]),
+        "Simulated, process noise": plant_p(2000, 2),
+        "Simulated Wiener-Hammerstein": simulated_plant(2000, 1, 1),
+        "The same with 10 inputs": simulated_plant(2000, 10, 1),
+    }
+    for name, record in records.items():
+        peer = partial(river_pass, *lag_dicts(*record))
+        river, own = in_turn([peer, lambda r=record: streamgp.Identifier().learn(*r)])
+        rows.append((name, f"{1e3 * own:.0f}", f"{own / river:.1f}"))
+    table(("`learn` on 2,000 samples", "ms", "Over River's"), *rows)
 
 
 def commands():
@@ -193,6 +270,8 @@ def commands():
         "--help": ["--help"],
         "fit": ["fit", *record, "-o", "dryer.model"],
         "simulate": ["simulate", "dryer.model", record[0]],
+        "compare": ["compare", "dryer.model", "--on", record[0]],
+        "response": ["response", "dryer.model"],
         "select": ["select", *record],
         "watch": ["watch", *record],
         "report": ["report", "dryer.model", record[0], "-o", "dryer.html"],
@@ -227,7 +306,9 @@ def others():
         subprocess.run([sys.executable, script, *words], check=True)
 
 
-PARTS = {"pass": whole_pass, "operations": operations, "commands": commands, "others": others}
+PARTS = {"pass": whole_pass} | {
+    each.__name__: each for each in (operations, samples, commands, others)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

@@ -172,7 +172,7 @@ def main(wanted):
     for name, u, y in records():
         if wanted and name not in wanted:
             continue
-        model = streamgp.Identifier().fit(u[:100_000], y[:100_000])
+        model = streamgp.Identifier(budget=639).fit(u[:100_000], y[:100_000])  # one lag GP
         print(f"{name}: {model.summary().splitlines()[1]}")
         step, u, y = to_casadi(model), u[100_000:].copy(), y[100_000:].copy()
         time_jacobians(model, step, u[:10_000], y[:10_000])
