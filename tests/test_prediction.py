@@ -159,13 +159,16 @@ def test_an_unstable_run_names_the_step(method):
     assert np.isfinite(model.simulate(u[: caught.value.step], y[:10], return_std=True)).all()
 
 
-def test_units_do_not_matter(model):
+@pytest.mark.parametrize(("budget", "tolerance"), [(200, 1e-6), (640, NOISE / 5)])
+def test_units_do_not_matter(budget, tolerance):
+    """Rounding can lead a state-space member to another optimum, which is as good."""
     u, y = plant(2000)
-    scaled = Identifier().fit(0.01 * u - 3, 1000 * y + 5)
+    model = Identifier(budget=budget).fit(u, y)
+    scaled = Identifier(budget=budget).fit(0.01 * u - 3, 1000 * y + 5)
     u, y = plant(300, 1)
     mean, std = model.simulate(u, y[:10], return_std=True)
     other = scaled.simulate(0.01 * u - 3, 1000 * y[:10] + 5, return_std=True)
-    np.testing.assert_allclose((other[0] - 5) / 1000, mean, atol=2e-3)
+    np.testing.assert_allclose((other[0] - 5) / 1000, mean, atol=tolerance)
     np.testing.assert_allclose(other[1] / 1000, std, rtol=1e-2)
 
 

@@ -191,7 +191,7 @@ def test_a_saved_ensemble_goes_on_as_if_it_had_never_been_saved(tmp_path):
 @needs_cc
 def test_c_stops_correcting_at_the_same_wild_measurement(tmp_path):
     u, y, _ = noisy_wiener(100, 4)
-    y[30] += 3.0
+    y[8] += 3.0  # so early that C's own guard lets it through
     record = np.column_stack([y, u])
     assert member().run(member().start(record), record)[1].hidden[-1] == SETTLING + 1
     found = run_c(library(fitted(), tmp_path), u, y, len(y))[0]

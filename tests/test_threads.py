@@ -14,6 +14,7 @@ from streamgp.compiled import single_threaded_blas
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.threads import in_parallel
 from tests.plants import plant, state_of
+from tests.test_state_space import noisy_wiener
 
 
 def threads():
@@ -41,7 +42,7 @@ def test_the_number_of_cores_changes_nothing(cores, tmp_path):
     matrix = ShiftedMatrix(random.normal(size=(30, 5000)), channel, delay)
     for count in (1, 3):
         cores(count)
-        model = Identifier().fit(*plant(1100))
+        model = Identifier().fit(*noisy_wiener(1100)[:2])
         assert len(model.members["y0"]) > 1
         run = model.simulate(plant(11_000)[0], return_std=True)
         results.append((state_of(model, tmp_path), run, matrix.cross(matrix.channels)))
