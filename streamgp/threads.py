@@ -5,7 +5,7 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numba
@@ -39,7 +39,7 @@ def in_parallel(
     if not worthwhile or len(items) < 2 or (count := min(_threads(), len(items))) < 2:
         return list(map(function, items))
     results: dict[int, Result] = {}
-    waiting = deque(enumerate(items))
+    waiting, errors = deque(enumerate(items)), list[BaseException]()
 
     def work() -> None:
         _worker.busy = True
@@ -47,17 +47,23 @@ def in_parallel(
             with single_threaded_blas():
                 while job := _next(waiting):
                     results[job[0]] = function(job[1])
-        finally:
-            waiting.clear()  # after an error or an interrupt, the others stop too
-            _worker.busy = False
+        except BaseException as error:
+            waiting.clear()  # the others stop too
+            errors.append(error)
+        _worker.busy = False
 
-    # No thread outlives the call, so the process may fork at any other time.
-    with ThreadPoolExecutor(count - 1, "streamgp") as pool:
-        # The context holds NumPy's error state.
-        helpers = [pool.submit(contextvars.copy_context().run, work) for _ in range(count - 1)]
-        work()
-        for helper in helpers:
-            helper.result()
+    # No thread outlives the call. An executor would refuse work once the main thread has ended.
+    helpers = []
+    with suppress(RuntimeError):  # if no thread can start, this one does it all
+        for _ in range(count - 1):
+            context = contextvars.copy_context()  # it holds NumPy's error state
+            (helper := threading.Thread(target=context.run, args=(work,), name="streamgp")).start()
+            helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
     return [results[place] for place in range(len(items))]
 
 

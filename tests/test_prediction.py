@@ -169,7 +169,7 @@ def test_units_do_not_matter(budget, tolerance):
     mean, std = model.simulate(u, y[:10], return_std=True)
     other = scaled.simulate(0.01 * u - 3, 1000 * y[:10] + 5, return_std=True)
     np.testing.assert_allclose((other[0] - 5) / 1000, mean, atol=tolerance)
-    np.testing.assert_allclose(other[1] / 1000, std, rtol=1e-2)
+    np.testing.assert_allclose(other[1] / 1000, std, rtol=5 * tolerance)
 
 
 def test_outputs_that_drive_each_other():

@@ -75,6 +75,18 @@ def test_an_error_in_any_thread_reaches_the_caller_and_leaves_no_thread(cores, f
     assert set(threading.enumerate()) <= before
 
 
+def test_a_thread_that_outlives_the_main_one_can_share_out_work():
+    script = """
+import concurrent.futures.thread, threading
+from streamgp.threads import in_parallel
+def work():
+    threading.main_thread().join()
+    print(in_parallel(abs, [-1, -2]))
+threading.Thread(target=work).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[1, 2]\n"
+
+
 def test_the_limit_works_from_another_thread(three_threads):
     def work():
         with single_threaded_blas():
