@@ -184,6 +184,7 @@ def operations_of(n, inputs, rate, folder):
             river * len(pairs) / n,
             lambda: [monitor.update(*pair) for pair in pairs],
         ),
+        "`monitor().update_many`": ("River", river, lambda: monitor.update_many(new_u, new_y)),
         "`learn_late`, 2,000": ("River", river * len(pairs) / n, lambda: late(model, pairs)),
         "`response` with its bands": ("", np.nan, lambda: model.response().step(100)),
         "`save` and `load`": ("pickle", unpickled, lambda: (model.save(path), streamgp.load(path))),
@@ -207,7 +208,8 @@ def operations():
     for name, (peer, _, _) in results[0].items():
         timed = [each[name][1:] for each in results]
         cells = [
-            f"{1e3 * own:.3g} ms" + f", {other / own:.2g}×" * bool(peer) for other, own in timed
+            f"{float(f'{1e3 * own:.3g}'):,g} ms" + f", {other / own:.2g}×" * bool(peer)
+            for other, own in timed
         ]
         rows.append((name, peer, *cells))
     table(("Operation", "Peer", *(f"{n:,} samples, {inputs} in" for n, inputs in sizes)), *rows)
@@ -242,7 +244,7 @@ def samples():
     learned.learn(*plant_p(20_000, 1))
     work = {"River's linear learner, 20 features": partial(river_pass, *ready)}
     for how, model in ("learn", learned), ("fit", streamgp.Identifier().fit(*plant_p(2000, 1))):
-        name = f"after `{how}`: {len(model.members['y0'])} members"
+        name = f"after `{how}`, members: {len(model.members['y0'])}"
         work[f"`Identifier`, {name}"] = partial(one_by_one, frozen_copy(model), pairs)
         wrapped = NARXRegressor.from_identifier(frozen_copy(model))
         work[f"`NARXRegressor`, {name}"] = partial(one_by_one, wrapped, dicts)

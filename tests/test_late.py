@@ -8,6 +8,8 @@ import pytest
 import streamgp
 from streamgp import Identifier, storage
 from streamgp.distributed import fork, merge
+from streamgp.models.disturbance import Disturbance
+from streamgp.online.residual import ResidualPrior, Residuals
 from tests.plants import NOISE, coupled, plant, rms, state_of
 
 
@@ -171,3 +173,18 @@ def test_a_value_that_has_never_changed_gives_no_confidence():
     model = Identifier()
     model.learn(plant(40)[0], np.full(40, 7.0))
     assert model.predict_one(0.0, return_std=True) == (pytest.approx(7.0), np.inf)
+
+
+@pytest.mark.parametrize("features", [3, 40])
+def test_the_filtered_evidence_is_that_of_the_dense_covariance(features):
+    random = np.random.default_rng(features)
+    times = np.cumsum(random.integers(1, 30, 25)) - 1e10 * (np.arange(25) < 7)
+    known = Residuals(times, random.normal(size=(25, features)), random.normal(size=25))
+    (pole, white), ridges = (shape := Disturbance(0.95, 0.05)), (0.0, 0.3, 3.0)
+    slow = (1 - white) * pole ** np.abs(times[:, None] - times) + white * np.eye(25)
+    for ridge, cost in zip(ridges, known.costs(shape, ridges), strict=True):
+        dense = slow + ridge * known.features @ known.features.T
+        misfit = known.errors @ np.linalg.solve(dense, known.errors)
+        assert cost == pytest.approx(25 * np.log(misfit) + np.linalg.slogdet(dense)[1], abs=1e-8)
+        inverse, trusted = ResidualPrior(shape, ridge).inverse(known)
+        np.testing.assert_allclose(inverse, np.linalg.inv(dense[trusted][:, trusted]), atol=1e-8)

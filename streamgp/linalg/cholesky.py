@@ -72,12 +72,18 @@ def _solve(factor: Floats, right: Floats, transposed: bool) -> Floats:
     return blas.dtrsm(1.0, factor.T, right.T, lower=True, trans_a=not transposed).T
 
 
+def inverse(factor: Floats) -> Floats:
+    """(RᵀR)⁻¹, for a factor with zeros below its diagonal."""
+    lower = lapack.dpotri(factor.T, lower=True)[0]
+    return lower + np.tril(lower, -1).T
+
+
 def inverse_diagonal(factor: Floats, tied: Ints = NO_TIES) -> Floats:
     """The diagonal of E (RᵀR)⁻¹ Eᵀ, with E as in `factorise`."""
-    inverse = lapack.dtrtri(factor.T, lower=True)[0]
+    root = lapack.dtrtri(factor.T, lower=True)[0]
     if len(tied):
-        inverse[:, tied] -= inverse[:, tied + 1]
-    return np.einsum("ij,ij->j", inverse, inverse)
+        root[:, tied] -= root[:, tied + 1]
+    return np.einsum("ij,ij->j", root, root)
 
 
 def negative_log_evidence(misfit: float, occam: float, rows: float, noise: float) -> float:

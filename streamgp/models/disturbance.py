@@ -31,6 +31,10 @@ class Disturbance(NamedTuple):
         """(n, 3) for `whiten`: the pole (0 at a start), the Kalman gain, 1 / std (0 in a gap)."""
         return _gains(self.pole, self.white, measured, starts, 1.0 - self.white)[0]
 
+    def gains_at(self, times: Floats) -> Floats:
+        """`gains` of rows that were measured at these rising times (n,), however far apart."""
+        return _uneven_gains(self.pole ** np.diff(times, prepend=-np.inf), self.white)
+
     def fresh(self, columns: int) -> Floats:
         """The filter's state before any row: the variance of d, and each column's level."""
         return np.append(1.0 - self.white, np.zeros(columns))
@@ -73,6 +77,17 @@ def _gains(
             variance *= 1.0 - gain
         variance = pole**2 * variance + (1.0 - white) * (1.0 - pole**2)
     return out, variance
+
+
+@kernel
+def _uneven_gains(poles: Floats, white: float) -> Floats:
+    out, variance = np.empty((poles.size, 3)), 0.0
+    for t, pole in enumerate(poles):
+        variance = pole**2 * variance + (1.0 - white) * (1.0 - pole**2)
+        gain = variance / (variance + white)
+        out[t, 0], out[t, 1], out[t, 2] = pole, gain, 1.0 / np.sqrt(variance + white)
+        variance *= 1.0 - gain
+    return out
 
 
 @kernel

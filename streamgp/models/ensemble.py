@@ -30,7 +30,7 @@ from streamgp.models.weights import SPENT, Mixture, Weights, fade, mix
 from streamgp.threads import cached_property, in_parallel
 
 _ON_CIRCLE = 1e-6
-_WORTH_THREADS = 10_000  # samples
+_WORTH_THREADS = 15_000  # steps of all members
 
 
 class EnsembleState(NamedTuple):
@@ -108,18 +108,14 @@ class Ensemble(Model):
         if self.weights.alone:
             return self.running[0].ahead(state.members[0], record, horizon)
         recency = self._recency(state, record, horizon)
-        means = self._each(
-            lambda member, *given: member.ahead(*given, horizon), state, record, recency
-        )
+        means = self._each("ahead", state, record, horizon, recency)
         return self.weights.mean(recency, self._table(len(record), means))
 
     def moments(
         self, state: EnsembleState, record: Floats, horizon: int = 1
     ) -> tuple[Floats, Floats]:
         recency = self._recency(state, record, horizon)
-        both = self._each(
-            lambda member, *given: member.moments(*given, horizon), state, record, recency
-        )
+        both = self._each("moments", state, record, horizon, recency)
         tables = (self._table(len(record), part) for part in zip(*both, strict=True))
         mean, variance = self.weights.moments(recency, *tables)
         return mean, variance + self._unexcited(state, record)
@@ -335,6 +331,11 @@ class Ensemble(Model):
     def _columns(self) -> dict[int, tuple[Ints, Ints]]:
         return {i: self.weights.columns(i, each.outputs) for i, each in self.running.items()}
 
+    @cached_property
+    def _places(self) -> list[list[list[int]]]:
+        """The same as pairs of plain numbers, which index faster."""
+        return [np.transpose(both).tolist() for both in self._columns.values()]
+
     def _needed_for(self, wanted: Flags) -> dict[int, Model]:
         """The members, cut down to the outputs wanted (K, q) of each."""
         rows = enumerate(np.flatnonzero(row).tolist() for row in wanted)
@@ -343,24 +344,25 @@ class Ensemble(Model):
     def _table(self, n: int, results: Iterable[np.ndarray]) -> Floats:
         """(n, C) from the running members' results (at most n, k)."""
         table = np.zeros((n, len(self.weights.pairs)))
-        for (columns, own), result in zip(self._columns.values(), results, strict=True):
-            for column, place in zip(columns.tolist(), own.tolist(), strict=True):
+        for places, result in zip(self._places, results, strict=True):
+            for column, place in places:
                 table[: len(result), column] = result[:, place]
         return table
 
     def _each(
-        self, run: Callable[..., Any], state: EnsembleState, record: Floats, recency: Floats
+        self, method: str, state: EnsembleState, record: Floats, horizon: int, recency: Floats
     ) -> list[Any]:
-        """run(member, its state, the record) for each, as far as the member has weight."""
+        """The result of each member's method, along as much of the record as it has weight for."""
         predicting, simulating = (
             int(flags.nonzero()[0].max(initial=0)) + 1 for flags in (recency > 0, recency < 1)
         )
 
         def own(i: int) -> Any:
             stop = max(predicting * (i in self._predicting), simulating * (i in self._simulating))
-            return run(self.running[i], state.members[i], record[:stop])
+            return getattr(self.running[i], method)(state.members[i], record[:stop], horizon)
 
-        return in_parallel(own, self.running, len(record) > _WORTH_THREADS)
+        steps = len(record) * horizon * len(self.running)
+        return in_parallel(own, self.running, steps > _WORTH_THREADS)
 
     def _mixture(self, state: EnsembleState, record: Floats) -> Mixture:
         means = (each.ahead(state.members[i], record, 1) for i, each in self.running.items())

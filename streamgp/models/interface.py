@@ -181,11 +181,15 @@ class Model(ABC):
         return [f"{self.size(output)} parameters", f"one-step noise std {noise:.3g}"]
 
     def widening(self, state: State, record: Floats) -> Floats:
-        """(n, k): the one-step std over the noise's, along a record without gaps.
+        """(n, k): the one-step std over the noise's, along a record and its own run in the gaps.
 
         It is near 1 inside the region that the model has learned.
         """
-        return np.sqrt(self.moments(state, record)[1]) / self.noise_std
+        filled, own = record.copy(), list(self.outputs)
+        filled[:, own] = np.where(
+            np.isnan(record[:, own]), self.run(state, record)[0], record[:, own]
+        )
+        return np.sqrt(self.moments(state, filled)[1]) / self.noise_std
 
     def nonlinearity(self, output: int) -> Nonlinearity | None:
         """What the report can plot of it, if anything."""

@@ -25,11 +25,12 @@ def widening(model: Ensemble, state: EnsembleState, record: Floats, means: Float
     """
     filled, logs = without_gaps(record, means, state.past[0]), np.zeros(means.shape)
     for i, member in model.running.items():
-        own, outputs = filled.copy(), list(member.outputs)
-        simulated = member.run(state.members[i], record)[0]
-        own[:, outputs] = np.where(np.isnan(record[:, outputs]), simulated, record[:, outputs])
+        own = filled.copy()
+        for o in member.outputs:
+            own[:, o] = record[:, o]
         each = np.log(member.widening(state.members[i], own))
-        logs[:, outputs] += model.weights.free_run[i, outputs] * each
+        for k, o in enumerate(member.outputs):
+            logs[:, o] += model.weights.free_run[i, o] * each[:, k]
     squares, known = np.exp(2 * logs), model.weights.calibration.excitation
     if len(known.directions):
         inputs = np.vstack([state.past[:MEMORY][::-1], filled])

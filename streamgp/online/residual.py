@@ -6,14 +6,16 @@ d and the noise are a `Disturbance`. The linear term takes up effects that are e
 model chosen on few values. The evidence sets its size, down to zero.
 """
 
+import math
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
 
 from streamgp.compiled import Flags, Floats
-from streamgp.models.disturbance import Disturbance
+from streamgp.linalg import cholesky
+from streamgp.models.disturbance import Disturbance, whiten
 
 _TIME_CONSTANTS = (1.0, 3.0, 10.0, 100.0)  # in the usual distance between values
 _WHITES = (0.003, 0.05, 0.3, 0.9)
@@ -34,6 +36,23 @@ class Residuals(NamedTuple):
     def chosen(self, rows: Flags | slice) -> "Residuals":
         return Residuals(*(part[rows] for part in self))
 
+    def costs(self, disturbance: Disturbance, ridges: Sequence[float]) -> list[float]:
+        """N log(eᵀ C⁻¹ e) + log det C, for the covariance C of each ridge.
+
+        The disturbance's Kalman filter leaves a plain regression, in N F² operations and not N³.
+        """
+        gains = disturbance.gains_at(self.times)
+        rows = np.ascontiguousarray(np.column_stack([self.errors, self.features]))
+        whiten(rows, gains)
+        gram, scales, costs = rows.T @ rows, np.log(gains[:, 2]).sum(), []
+        for ridge in ridges:
+            ones = np.ones(len(gram) - 1)
+            factor = cholesky.factorise(ridge * gram[1:, 1:], ones)
+            explained = ridge * np.square(cholesky.whiten(factor, gram[0, 1:])).sum()
+            misfit, occam = gram[0, 0] - explained, cholesky.occam_factor(factor, ones) - scales
+            costs.append(len(rows) * math.log(max(misfit, 1e-300)) + 2 * occam)
+        return costs
+
 
 class ResidualPrior(NamedTuple):
     """Up to a common variance."""
@@ -47,16 +66,13 @@ class ResidualPrior(NamedTuple):
         usual = cls(Disturbance(np.exp(-1 / (3 * spacing)), 0.3), 0.3)
         if len(known.times) < _FEWEST_TO_TUNE:
             return usual
-        times, features, errors = known.chosen(usual.inverse(known)[1])
-        linear, identity, costs = features @ features.T, np.eye(len(times)), {}
-        for pole in np.exp(-1 / (spacing * np.array(_TIME_CONSTANTS))).tolist():
-            slow = _correlation(pole, times, times)
-            for white, ridge in product(_WHITES, _RIDGES):
-                covariance = (1 - white) * slow + white * identity + ridge * linear
-                factor = cho_factor(covariance, check_finite=False)
-                misfit = errors @ cho_solve(factor, errors, check_finite=False) + 1e-300
-                cost = len(errors) * np.log(misfit) + 2 * np.log(factor[0].diagonal()).sum()
-                costs[cls(Disturbance(pole, white), ridge)] = cost
+        known, costs = known.chosen(usual.inverse(known)[1]), dict[ResidualPrior, float]()
+        # At most N features with the same products, however many inputs there are.
+        known = known._replace(features=np.transpose(np.linalg.qr(known.features.T, mode="r")))
+        poles = np.exp(-1 / (spacing * np.array(_TIME_CONSTANTS))).tolist()
+        for shape in map(Disturbance._make, product(poles, _WHITES)):
+            priors = (cls(shape, ridge) for ridge in _RIDGES)
+            costs.update(zip(priors, known.costs(shape, _RIDGES), strict=True))
         return min(costs, key=costs.__getitem__)
 
     def covariance(self, times: Floats, features: Floats, known: Residuals) -> Floats:
@@ -70,9 +86,9 @@ class ResidualPrior(NamedTuple):
         A wild value is dropped if its neighbours are ordinary without it. So a slip of the pen
         is ignored, and a true jump counts from its second value.
         """
-        identity, errors = np.eye(len(known.times)), known.errors
-        covariance = self.covariance(*known[:2], known) + self.disturbance.white * identity
-        inverse = cho_solve(cho_factor(covariance), identity)
+        white, errors = self.disturbance.white, known.errors
+        covariance = self.covariance(*known[:2], known)
+        inverse = cholesky.inverse(cholesky.factorise(covariance, np.full(len(errors), white)))
         trusted, untried = np.ones((2, len(errors)), bool)
 
         def surprises(precision: Floats) -> Floats:

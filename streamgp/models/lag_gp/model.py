@@ -192,7 +192,7 @@ class LagGP(Model):
         return lines
 
     def widening(self, state: LagState, record: Floats) -> Floats:
-        filled = np.concatenate([state.history[-self.memory :], record])
+        filled = self.fill(state.history[-self.memory :], record)[1]
         return np.column_stack([region.widening(p, filled, self.memory) for p in self.posteriors])
 
     def nonlinearity(self, output: int) -> Nonlinearity | None:
