@@ -226,3 +226,18 @@ def test_an_old_model_sets_spikes_aside_again_once_loud_noise_has_passed():
     y[2000::50] += 6.0
     model.learn(u, y)
     assert faults.noticed(model, "set aside as outliers") and plant.error(model) < 0.005
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_a_flood_after_a_cloudburst_is_no_outlier(seed):
+    random = np.random.default_rng(seed)
+    rain = np.minimum(random.exponential(size=2500) * (random.random(2500) < 0.3), 4.5)
+    flow = lfilter([0, 0.5, 0.3], [1, -0.2], rain * lfilter([0.5], [1, -0.5], rain) ** 2)
+    model = Identifier().fit(rain, flow + 0.02 * flow.std() * random.normal(size=2500))
+    assert model.n_skipped == 0
+
+
+def test_a_member_that_only_extrapolates_better_does_not_replace_the_core():
+    random = np.random.default_rng(400)
+    error, limit = faults.new_region(faults.PLANTS["resonant"], random, faults.streamed)
+    assert error < limit

@@ -57,7 +57,8 @@ class Residuals(NamedTuple):
         """(n,): how large an error may be the model's own.
 
         Where lags are only guessed, or an input has just moved as it hardly ever does, that is
-        the output's range. Where an input is at a new level, it is any size.
+        the output's range. It grows with the square of an input that is far out, and where an
+        input is at a new level it is any size.
         """
         structure, q = self.predictor.posteriors[output].structure, self.errors.shape[1]
         reads = structure.reads[structure.reads[:, 0] >= q]
@@ -66,9 +67,13 @@ class Residuals(NamedTuple):
         for signal in np.unique(reads[:, 0]):
             news = np.nan_to_num(innovations(self.record[:, signal], INPUT_FLOOR)) ** 2
             unknown |= news > EXTREME**2 * news.mean() + 1e-9
-        guessed = _after(unknown, structure.memory + 1)
+        excuses = FAR * (missing | _after(unknown, structure.memory + 1))
+        sizes = np.fmax.reduce(_input_sizes(structure, self.record, q), axis=1, initial=0.0)
+        for t in np.flatnonzero((FAR < sizes) & (sizes <= EXTREME)):
+            felt = excuses[t : t + structure.memory + 1]
+            np.maximum(felt, sizes[t] ** 2 / FAR, out=felt)
         new = on_new_ground(structure, self.record, q)
-        return np.where(new, np.inf, FAR * (missing | guessed))[len(self.history) :]
+        return np.where(new, np.inf, excuses)[len(self.history) :]
 
     def bursts(self, limits: Floats) -> Flags:
         """(n, q): the runs of wild values after which the output is at once where it would be.
@@ -110,9 +115,8 @@ class Residuals(NamedTuple):
 
 def on_new_ground(structure: OutputPrior, record: Floats, outputs: int) -> Flags:
     """(n,): the rows soon after an input lay far from all that a model was fitted to."""
-    offsets, gains = structure.scaling[:, outputs:]
-    sizes = np.abs(record[:, outputs : outputs + len(gains)] - offsets) * gains
-    far = sizes > np.where(has_moved(offsets, gains), EXTREME, 1e-9)
+    limits = np.where(has_moved(*structure.scaling[:, outputs:]), EXTREME, 1e-9)
+    far = _input_sizes(structure, record, outputs) > limits
     return _after(far.any(axis=1), max(structure.memory + 1, sensors.LONG))
 
 
@@ -129,6 +133,12 @@ def typical(errors: Floats) -> Floats:
     """(q,): the standard deviation that the median size of errors (n, q) stands for."""
     sizes = [np.abs(each[~np.isnan(each)]) for each in errors.T]
     return MAD * np.array([np.median(each) if len(each) else 0.0 for each in sizes])
+
+
+def _input_sizes(structure: OutputPrior, record: Floats, outputs: int) -> Floats:
+    """(n, m): how far each input is from its mean, in its standard deviations."""
+    offsets, gains = structure.scaling[:, outputs:]
+    return np.abs(record[:, outputs : outputs + len(gains)] - offsets) * gains
 
 
 def _after(flags: Flags, count: int) -> Flags:

@@ -127,7 +127,7 @@ def _sound_members(
     shares = first = _shares(candidates, usable, data)
     for _ in range(_ROUNDS):
         in_parallel(member, shares, len(data) > FEWEST_ROWS)
-        limit = min(member(key).limit for key in shares if shares[key])
+        limit = min(member(key).limit for key in shares if shares[key] or usable[key[0]])
         passed = {key: member(key).sound and member(key).misfit <= limit for key in shares}
         kept = {key: weight * passed[key] for key, weight in shares.items()}
         usable[list({key[0] for key in shares} - {key[0] for key in shares if passed[key]})] = False
