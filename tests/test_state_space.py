@@ -11,6 +11,7 @@ import streamgp
 from streamgp import Identifier, distributed
 from streamgp.models import disturbance
 from streamgp.models.disturbance import Disturbance
+from streamgp.models.state_space import equilibrium
 from streamgp.models.state_space.kalman import SETTLING
 from streamgp.models.state_space.network import Network
 from streamgp.models.state_space.start import Start
@@ -196,3 +197,13 @@ def test_c_stops_correcting_at_the_same_wild_measurement(tmp_path):
     assert member().run(member().start(record), record)[1].hidden[-1] == SETTLING + 1
     found = run_c(library(fitted(), tmp_path), u, y, len(y))[0]
     np.testing.assert_allclose(found, fitted().predict(u, y), atol=1e-8)
+
+
+def test_the_steady_state_is_found_beyond_a_place_where_the_run_all_but_stops():
+    grid = np.linspace(0, 2, 2001)
+    drive = 2 * 3 * grid / np.sqrt(1 + 9 * grid**2) - grid  # x(t + 1) - x(t), but for a constant
+    weights = np.array([[0.999, 0.0, -0.001 * (drive.max() + 1e-4), 0.002], [1.0, 0.0, 0.0, 0.0]])
+    network = Network(weights, np.array([[3.0, 0.0, 0.0]]))
+    found = equilibrium.features(network, grid[[drive.argmax()]], np.zeros(1), False)
+    assert found[0, 0] < -2
+    assert weights[0] @ found[0] == pytest.approx(found[0, 0], abs=1e-10)

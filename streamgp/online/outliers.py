@@ -69,7 +69,7 @@ class Residuals(NamedTuple):
             unknown |= news > EXTREME**2 * news.mean() + 1e-9
         excuses = FAR * (missing | _after(unknown, structure.memory + 1))
         sizes = np.fmax.reduce(_input_sizes(structure, self.record, q), axis=1, initial=0.0)
-        for t in np.flatnonzero((FAR < sizes) & (sizes <= EXTREME)):
+        for t in np.flatnonzero((sizes > FAR) & (sizes <= EXTREME)):
             felt = excuses[t : t + structure.memory + 1]
             np.maximum(felt, sizes[t] ** 2 / FAR, out=felt)
         new = on_new_ground(structure, self.record, q)
@@ -116,8 +116,8 @@ class Residuals(NamedTuple):
 def on_new_ground(structure: OutputPrior, record: Floats, outputs: int) -> Flags:
     """(n,): the rows soon after an input lay far from all that a model was fitted to."""
     limits = np.where(has_moved(*structure.scaling[:, outputs:]), EXTREME, 1e-9)
-    far = _input_sizes(structure, record, outputs) > limits
-    return _after(far.any(axis=1), max(structure.memory + 1, sensors.LONG))
+    far = np.asarray((_input_sizes(structure, record, outputs) > limits).any(axis=1))
+    return _after(far, max(structure.memory + 1, sensors.LONG))
 
 
 def units(predictor: LagGP) -> Floats:

@@ -1,13 +1,17 @@
 """Where a constant input holds a network, and the linear system around that point."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from streamgp.compiled import Floats, Ints
+from streamgp.compiled import Flags, Floats, Ints
 from streamgp.models.interface import LinearSystem
 from streamgp.models.state_space.network import Network
 from streamgp.models.steady import newton
 
 _SETTLING = (1, 512, 8192)  # free runs that lead Newton's method towards a stable point
+_HURRIED_STEPS, _STRIDE = 200, 0.1  # the stride is in standard deviations of the states
+_Function = Callable[[Floats], Floats]
 
 
 def features(network: Network, first: Floats, inputs: Floats, integrating: bool) -> Floats | None:
@@ -32,7 +36,25 @@ def features(network: Network, first: Floats, inputs: Floats, integrating: bool)
             found = at(state)
             if np.abs(1.0 + np.linalg.eigvals(slopes(state))).max(initial=0.0) < 1.0:
                 break
+    if found is None:  # the run may be creeping past a near miss, which holds Newton's method too
+        state = newton(misfit, slopes, _hurried(misfit, slopes, first, free), free, np.ones(n))
+        return None if state is None else at(state)
     return found
+
+
+def _hurried(misfit: _Function, slopes: _Function, state: Floats, free: Flags) -> Floats:
+    """Follow a run by ever longer implicit Euler steps: pseudo-transient continuation."""
+    state, samples = state.copy(), 1.0
+    for _ in range(_HURRIED_STEPS):
+        if not np.isfinite(local := slopes(state)).all():
+            break
+        # A longer step would run back against a mode that grows.
+        samples = min(2 * samples, 0.5 / np.linalg.eigvals(local).real.max(initial=1e-12))
+        step = np.linalg.solve(np.eye(len(local)) / samples - local, misfit(state))
+        shrink = max(np.linalg.norm(step) / _STRIDE, 1.0)
+        state[free] += step / shrink
+        samples /= shrink
+    return state
 
 
 def with_delays(local: Floats, taps: Ints, inputs: int) -> LinearSystem:
