@@ -241,3 +241,9 @@ def test_a_member_that_only_extrapolates_better_does_not_replace_the_core():
     random = np.random.default_rng(400)
     error, limit = faults.new_region(faults.PLANTS["resonant"], random, faults.streamed)
     assert error < limit
+
+
+def test_a_burst_is_found_where_the_lags_are_only_guessed():
+    plant = PLANTS["slow"]
+    error, limit = faults.spikes_in_a_long_record(plant, np.random.default_rng(500), in_parallel)
+    assert error < limit / 3

@@ -86,17 +86,22 @@ class Residuals(NamedTuple):
             without, believed = filtered[rows, output], np.abs(self.errors[rows, output])
             excuses = self.excuses(output)[rows]
             for start, stop in sensors.runs(without > limit, bridge=2):
+                excuse = excuses[start]
+                if not len(wild := start + np.flatnonzero(without[start:stop] > excuse)):
+                    continue
+                start, stop = wild[0], wild[-1] + 1  # the model's own errors say nothing of these
                 # A filter that has merely lost the output errs wildly, but a believer does not.
                 sizes = np.sort(believed[start:stop][without[start:stop] > limit])
                 usual = sizes[(len(sizes) - 1) // 2]
                 if stop < len(rows):
-                    back = without[stop] <= min(without[stop - 1] / 4, believed[stop] + limit / 3)
+                    near = max(believed[stop] + limit / 3, excuses[stop])
+                    back = without[stop] <= min(without[stop - 1] / 4, near)
                     jumps = believed[stop] > limit and without[stop : stop + 3].max() < limit / 2
                     wrong = back and (usual > limit or jumps)
                 else:  # the end is not in sight
                     wrong = usual > (limit if len(sizes) <= LONGEST_GLITCH else max(limit, 0.5))
                 short = stop - start <= 2 * LONGEST_GLITCH  # then the values between are good
-                blamed = rows[start:stop][without[start:stop] > max(short * limit, excuses[start])]
+                blamed = rows[start:stop][without[start:stop] > max(short * limit, excuse)]
                 found[blamed, output] = wrong
         return found
 

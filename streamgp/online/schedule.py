@@ -78,12 +78,20 @@ class Schedule:
         )
 
     def routine(
-        self, now: int, options: Options, warm_starts: list[list[WarmStart]], has_all: bool
+        self,
+        now: int,
+        options: Options,
+        warm_starts: list[list[WarmStart]],
+        has_all: bool,
+        driven: bool,
     ) -> Effort:
-        """The work grows with the data, for as long as a new model can learn from all of them."""
+        """The work grows with the data, for as long as a new model can learn from all of them.
+
+        A plant that is not `driven` by inputs has no further members, and searches instead.
+        """
         count, unsettled, self.unsettled = now - self.origin, self.unsettled, False
         allowance = _WORK_RATE * np.sqrt(min(count, _FULL))
-        allowance = allowance if self.batch else min(allowance, _FIRST_RATE * count)
+        allowance = min(allowance, _FIRST_RATE * count) if driven and not self.batch else allowance
         allowance = allowance if has_all or count <= 4 * _YOUNG else _UPKEEP
         expected = min(2 * count, 1 / max(1 - options.forgetting, 1e-12))
         stuck = any(not lines or lines[0].expected_gains.max() < 0.01 for lines in warm_starts)

@@ -363,7 +363,8 @@ class Supervisor(Running):
         if cause == "request":
             effort = self.schedule.requested(now)
         else:
-            effort = self.schedule.routine(now, self.options, self.warm_starts, has_all)
+            driven = sample.record.shape[1] > self.outputs
+            effort = self.schedule.routine(now, self.options, self.warm_starts, has_all, driven)
         if cause not in ("request", "schedule"):
             effort = effort._replace(allowance=_SURPRISE_WORK, fresh=True)
         if spoilt and has_all:  # so the warm starts were tuned to bad values
