@@ -247,3 +247,8 @@ def test_a_burst_is_found_where_the_lags_are_only_guessed():
     plant = PLANTS["slow"]
     error, limit = faults.spikes_in_a_long_record(plant, np.random.default_rng(500), in_parallel)
     assert error < limit / 3
+
+
+def test_a_first_large_step_into_a_slow_plant_is_no_code():
+    error, limit = faults.coarse_sensor(PLANTS["slow"], np.random.default_rng(701), streamed)
+    assert error < limit

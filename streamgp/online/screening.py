@@ -131,7 +131,8 @@ def _may_be_coarse(found: Residuals, output: int, start: int) -> bool:
 def _unanswered(found: Residuals, noise: Floats, young: bool) -> Flags:
     """An input's few or equal values that make the model err wildly, as no output answers them.
 
-    To a young model, equal values may as well be a step that a slow plant has yet to answer.
+    To a young model, or short of absurd in an input that moves by steps, equal values may as well
+    be a step that a slow plant has yet to answer.
     """
     wrong, q, predictor = np.zeros(found.block.shape, dtype=bool), len(noise), found.predictor
     offsets, gains = predictor.scaling
@@ -144,8 +145,11 @@ def _unanswered(found: Residuals, noise: Floats, young: bool) -> Flags:
         values, extreme = found.block[:, signal], sizes[:, signal] > EXTREME
         for start, stop in sensors.runs(extreme):
             after = slice(start, stop + predictor.memory)
-            if stop - start <= LONGEST_GLITCH or (not young and np.ptp(values[start:stop]) == 0):
-                felt = wild[after].any() or sizes[start, signal] > EXTREME**2
+            before = found.record[: len(found.history) + start, signal]
+            absurd = sizes[start, signal] > EXTREME**2
+            step = young or (not absurd and sensors.constant_runs(before))
+            if stop - start <= LONGEST_GLITCH or (not step and np.ptp(values[start:stop]) == 0):
+                felt = wild[after].any() or absurd
                 others = np.abs(found.filled[:, signal] - offsets[signal]) * gains[signal]
                 usual = others[others <= EXTREME].max(initial=_STILL * extreme.all())
                 apart = _STILL <= usual < sizes[start, signal] / FAR
