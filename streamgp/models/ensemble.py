@@ -108,14 +108,14 @@ class Ensemble(Model):
         if self.weights.alone:
             return self.running[0].ahead(state.members[0], record, horizon)
         recency = self._recency(state, record, horizon)
-        means = self._each("ahead", state, record, horizon, recency)
+        means = self._each(lambda member: member.ahead, state, record, horizon, recency)
         return self.weights.mean(recency, self._table(len(record), means))
 
     def moments(
         self, state: EnsembleState, record: Floats, horizon: int = 1
     ) -> tuple[Floats, Floats]:
         recency = self._recency(state, record, horizon)
-        both = self._each("moments", state, record, horizon, recency)
+        both = self._each(lambda member: member.moments, state, record, horizon, recency)
         tables = (self._table(len(record), part) for part in zip(*both, strict=True))
         mean, variance = self.weights.moments(recency, *tables)
         return mean, variance + self._unexcited(state, record)
@@ -350,7 +350,12 @@ class Ensemble(Model):
         return table
 
     def _each(
-        self, method: str, state: EnsembleState, record: Floats, horizon: int, recency: Floats
+        self,
+        method: Callable[[Model], Callable[[State, Floats, int], Any]],
+        state: EnsembleState,
+        record: Floats,
+        horizon: int,
+        recency: Floats,
     ) -> list[Any]:
         """The result of each member's method, along as much of the record as it has weight for."""
         predicting, simulating = (
@@ -359,7 +364,7 @@ class Ensemble(Model):
 
         def own(i: int) -> Any:
             stop = max(predicting * (i in self._predicting), simulating * (i in self._simulating))
-            return getattr(self.running[i], method)(state.members[i], record[:stop], horizon)
+            return method(self.running[i])(state.members[i], record[:stop], horizon)
 
         steps = len(record) * horizon * len(self.running)
         return in_parallel(own, self.running, steps > _WORTH_THREADS)

@@ -68,7 +68,8 @@ class Residuals(NamedTuple):
             news = np.nan_to_num(innovations(self.record[:, signal], INPUT_FLOOR)) ** 2
             unknown |= news > EXTREME**2 * news.mean() + 1e-9
         excuses = FAR * (missing | _after(unknown, structure.memory + 1))
-        sizes = np.fmax.reduce(_input_sizes(structure, self.record, q), axis=1, initial=0.0)
+        inputs = deviations(structure.scaling, self.record)[:, q:]
+        sizes = np.fmax.reduce(inputs, axis=1, initial=0.0)
         for t in np.flatnonzero((sizes > FAR) & (sizes <= EXTREME)):
             felt = excuses[t : t + structure.memory + 1]
             np.maximum(felt, sizes[t] ** 2 / FAR, out=felt)
@@ -121,8 +122,8 @@ class Residuals(NamedTuple):
 def on_new_ground(structure: OutputPrior, record: Floats, outputs: int) -> Flags:
     """(n,): the rows soon after an input lay far from all that a model was fitted to."""
     limits = np.where(has_moved(*structure.scaling[:, outputs:]), EXTREME, 1e-9)
-    far = np.asarray((_input_sizes(structure, record, outputs) > limits).any(axis=1))
-    return _after(far, max(structure.memory + 1, sensors.LONG))
+    far = deviations(structure.scaling, record)[:, outputs:] > limits
+    return _after(np.asarray(far.any(axis=1)), max(structure.memory + 1, sensors.LONG))
 
 
 def units(predictor: LagGP) -> Floats:
@@ -140,10 +141,10 @@ def typical(errors: Floats) -> Floats:
     return MAD * np.array([np.median(each) if len(each) else 0.0 for each in sizes])
 
 
-def _input_sizes(structure: OutputPrior, record: Floats, outputs: int) -> Floats:
-    """(n, m): how far each input is from its mean, in its standard deviations."""
-    offsets, gains = structure.scaling[:, outputs:]
-    return np.abs(record[:, outputs : outputs + len(gains)] - offsets) * gains
+def deviations(scaling: Floats, record: Floats) -> Floats:
+    """(n, S): how far each signal of a scaling (2, S) is from its mean, in standard deviations."""
+    offsets, gains = scaling
+    return np.abs(record[:, : len(gains)] - offsets) * gains
 
 
 def _after(flags: Flags, count: int) -> Flags:

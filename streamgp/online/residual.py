@@ -45,8 +45,8 @@ class Residuals(NamedTuple):
         rows = np.ascontiguousarray(np.column_stack([self.errors, self.features]))
         whiten(rows, gains)
         gram, scales, costs = rows.T @ rows, np.log(gains[:, 2]).sum(), []
+        ones = np.ones(len(gram) - 1)
         for ridge in ridges:
-            ones = np.ones(len(gram) - 1)
             factor = cholesky.factorise(ridge * gram[1:, 1:], ones)
             explained = ridge * np.square(cholesky.whiten(factor, gram[0, 1:])).sum()
             misfit, occam = gram[0, 0] - explained, cholesky.occam_factor(factor, ones) - scales

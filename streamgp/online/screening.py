@@ -9,7 +9,15 @@ from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.step import LONGEST_GLITCH, WILD, WILD_SHARE, Reading
 from streamgp.online import sensors
 from streamgp.online.ledger import Ledger
-from streamgp.online.outliers import EXTREME, FAR, Residuals, least_limits, typical, units
+from streamgp.online.outliers import (
+    EXTREME,
+    FAR,
+    Residuals,
+    deviations,
+    least_limits,
+    typical,
+    units,
+)
 from streamgp.selection.data import has_moved
 
 MATURE = 512  # rows from which on a model knows what to expect of the plant
@@ -135,8 +143,7 @@ def _unanswered(found: Residuals, noise: Floats, young: bool) -> Flags:
     be a step that a slow plant has yet to answer.
     """
     wrong, q, predictor = np.zeros(found.block.shape, dtype=bool), len(noise), found.predictor
-    offsets, gains = predictor.scaling
-    sizes = np.abs(found.block[:, : len(gains)] - offsets) * gains
+    sizes = deviations(predictor.scaling, found.block)
     if (typical(sizes[:, :q]) > FAR).any():
         return wrong
     wild = np.abs(found.errors) > least_limits(noise)
@@ -150,7 +157,7 @@ def _unanswered(found: Residuals, noise: Floats, young: bool) -> Flags:
             step = young or (not absurd and sensors.constant_runs(before))
             if stop - start <= LONGEST_GLITCH or (not step and np.ptp(values[start:stop]) == 0):
                 felt = wild[after].any() or absurd
-                others = np.abs(found.filled[:, signal] - offsets[signal]) * gains[signal]
+                others = deviations(predictor.scaling, found.filled)[:, signal]
                 usual = others[others <= EXTREME].max(initial=_STILL * extreme.all())
                 apart = _STILL <= usual < sizes[start, signal] / FAR
                 answered = (sizes[after, :q] > FAR).any()
