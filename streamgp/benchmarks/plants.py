@@ -5,14 +5,13 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from streamgp.benchmarks.indices import error_indices
 from streamgp.benchmarks.records import Span, Split
 from streamgp.benchmarks.suite import has_diverged
-from streamgp.benchmarks.tables import markdown_table, plain
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
 from streamgp.identifier import Identifier
@@ -22,7 +21,8 @@ from streamgp.signals.arrays import as_signals
 NORMAL_95 = 1.959964
 LARGEST_RATIO = 3.0  # in a geometric mean, so that one failure does not decide it
 _REFERENCE = "reference.csv"
-_LABELS = {
+HEADINGS = "RMSE", "Over ARX's", "Coverage", "Std over RMSE", "Fit, s"
+LABELS = {
     "geometric_mean": "Error over ARX's, geometric mean",
     "median": "Error over ARX's, median",
     "worst": "Error over ARX's, worst",
@@ -112,22 +112,3 @@ def overall(scores: Sequence[PlantScore]) -> dict[str, float]:
         "std_over_rmse": float(np.median(widths)),
         "fit_seconds": geometric_mean(seconds),
     }
-
-
-def summarise(scores: dict[str, PlantScore]) -> dict[str, Any]:
-    """Plain values for JSON. None stands for a run that diverged."""
-    records = {
-        name: {key: plain(value) for key, value in score._asdict().items()}
-        for name, score in scores.items()
-    }
-    figures = overall(list(scores.values()))
-    return {"records": records, "summary": {key: plain(value) for key, value in figures.items()}}
-
-
-def format_tables(scores: dict[str, PlantScore]) -> str:
-    """Markdown: the records, then the figures over all of them."""
-    headings = "Record", "RMSE", "Over ARX's", "Coverage", "Std over RMSE", "Fit, s"
-    records = markdown_table(headings, [(name, *score) for name, score in scores.items()])
-    figures = overall(list(scores.values())).items()
-    rows = [(_LABELS[key], str(v) if isinstance(v, int) else v) for key, v in figures]
-    return f"{records}\n\n{markdown_table((f'Records: {len(scores)}', 'streamgp'), rows)}"

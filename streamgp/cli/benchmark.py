@@ -4,10 +4,12 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
-from streamgp.benchmarks import offline, plants, suite
+from streamgp.benchmarks import live, offline, plants, suite
 from streamgp.benchmarks.offline_report import draw_figures, format_tables
 from streamgp.benchmarks.records import BENCHMARKS
+from streamgp.benchmarks.tables import scores_as_json, scores_as_tables
 from streamgp.records.files import RecordReader
 from streamgp.signals.checks import check_count
 
@@ -78,20 +80,39 @@ def _add_plants_arguments(parser: argparse.ArgumentParser) -> None:
         help="the folder with the records and reference.csv, or the one that holds it as plants/",
     )
     parser.add_argument("--only", nargs="+", metavar="NAME", help="some of the records")
+    parser.add_argument(
+        "--live",
+        action="store_true",
+        help="predict each training sample before learning it, beside recursive least squares",
+    )
+    parser.add_argument(
+        "--closed-loop",
+        nargs="*",
+        default=live.CLOSED_LOOP,
+        metavar="NAME",
+        help="with --live, the records on which that baseline may not read the present input",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON, not tables")
 
 
 def _run_plants(arguments: argparse.Namespace) -> None:
-    listed, scores = plants.find_records(arguments.data), {}
+    listed, scores = plants.find_records(arguments.data), dict[str, Any]()
     if unknown := [name for name in arguments.only or () if name not in listed]:
         raise ValueError(f"there is no record {unknown[0]!r}; there are {', '.join(listed)}")
     splits = {name: plants.read_record(listed[name][0]) for name in arguments.only or listed}
     plants.warm_up()
     for name, split in splits.items():
         print(f"Learning {name}", file=sys.stderr)
-        scores[name] = plants.score_record(split, listed[name][1])
-    summary = plants.summarise(scores)
-    print(json.dumps(summary, indent=2) if arguments.json else plants.format_tables(scores))
+        if arguments.live:
+            scores[name] = live.score_live(*split.train, name in arguments.closed_loop)
+        else:
+            scores[name] = plants.score_record(split, listed[name][1])
+    protocol: Any = live if arguments.live else plants
+    figures = protocol.overall(list(scores.values()))
+    if arguments.json:
+        print(json.dumps(scores_as_json(scores, figures), indent=2))
+    else:
+        print(scores_as_tables(scores, figures, protocol.HEADINGS, protocol.LABELS))
 
 
 def _add_offline_arguments(parser: argparse.ArgumentParser) -> None:
