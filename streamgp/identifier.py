@@ -11,11 +11,11 @@ import numpy as np
 from streamgp import control, storage
 from streamgp.compiled import Floats, Ints, single_threaded_blas
 from streamgp.errors import DivergenceError
-from streamgp.models.interface import Model, State, check_bounded
+from streamgp.models.interface import Forecaster, Model, State, check_bounded
 from streamgp.monitoring import FALSE_ALARM_RATE, Monitor
 from streamgp.online.late import LateStream
+from streamgp.online.refits import Refit
 from streamgp.online.stream import Stream
-from streamgp.online.supervisor import Refit
 from streamgp.options import Isotropic, Options
 from streamgp.signals.checks import check_count
 from streamgp.signals.columns import Columns, FreeRun, checked_names, is_labelled, one_sample
@@ -155,31 +155,30 @@ class Identifier:
     def freeze(self, frozen: bool = True) -> None:
         """Stop automatic refits, or with False resume them. The weights go on learning."""
         self._frozen = bool(frozen)
-        if self._stream is not None:
-            self._stream.supervisor.freeze(self._frozen)
+        self._configure()
 
     def refit_in_background(self, background: bool = True) -> None:
         """Change the `background` option, for instance of a loaded model."""
         self.options = replace(self.options, background=background)
-        if self._stream is not None:
-            self._stream.supervisor.options = self.options
+        self._configure()
 
     def add_inputs(self, names: Iterable[str]) -> None:
         """Append inputs in mid-stream. They count as missing so far; a refit soon tries them."""
         added, stream, columns = checked_names(names, "names") or (), self.stream, self.columns
         self._columns = replace(columns, inputs=columns.inputs + added)
-        self._stream = stream.widened(len(added))
+        self._stream = stream.with_inputs(len(added))
 
     # Predicting
 
-    def predict_one(self, u: Any = None, return_std: bool = False) -> Any:
-        """The next output, given the input that goes with it: a float, or an array if several."""
+    def predict_one(self, u: Any = None, return_std: bool = False, *, pooled: bool = True) -> Any:
+        """The next output, given the input that goes with it: a float, or an array if several.
+
+        It is the pool's average. With `pooled=False` it is the prediction of the leading model,
+        which is slower to follow a fault.
+        """
         stream, columns = self._stream or self.stream, self._columns or self.columns
         inputs = one_sample(u, "u", columns.inputs)
-        if return_std and stream.outputs_missing_lately():
-            results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
-            return tuple(np.ravel(r) if len(columns.outputs) > 1 else r.item() for r in results)
-        moments = stream.predict_next(inputs, return_std)
+        moments = stream.predict_next(inputs, return_std, pooled)
         if not return_std and len(moments) == 1 and math.isfinite(mean := moments[0][0]):
             return mean
         for output in stream.uninformed() if return_std else ():
@@ -246,10 +245,8 @@ class Identifier:
         record, rows, _, flat = self._free_run(u, y_init, steps)
         check_count(count, "count", 1, MOST_PATH_SAMPLES // max(len(record), 100))
         with single_threaded_blas():
-            model, state = self.stream.snapshot()
-            if y_init is not None:
-                state = model.start(record)
-            check_bounded(model.ahead(state, record, 1))
+            model, state = self.stream.snapshot() if y_init is None else self._started(record)
+            check_bounded(model.run(state, record)[0])
             paths = model.paths(state, record, count, np.random.default_rng(seed))
         for path in paths:
             check_bounded(path)
@@ -295,11 +292,13 @@ class Identifier:
 
     def stepper(self, u_init: Any = None, y_init: Any = None) -> control.Stepper:
         """A simulation to advance sample by sample, after u_init and y_init or the live state."""
-        model, state = self.stream.snapshot()
-        if u_init is not None or y_init is not None:
+        if u_init is None and y_init is None:
+            model, state = self.stream.snapshot()
+        else:
             alone = y_init is None
             run = self._free_run(u_init, None, None) if alone else self.placed(u_init, y_init)[0]
-            means, state = model.run(model.start(run.record), run.record)
+            model, state = self._started(run.record)
+            means, state = model.run(state, run.record)
             check_bounded(means)
         return control.Stepper(model.runner(state), self.columns)
 
@@ -335,13 +334,13 @@ class Identifier:
         """Features of the largest output's lag GP."""
         if self._stream is None:
             return 0
-        core = self._stream.core()
+        core = self._stream.model().members[0]
         return max(map(core.size, core.outputs))
 
     @property
     def history(self) -> list[Refit]:
         """The latest 200 refits: when, why, J for each p, what was chosen, and what came of it."""
-        return list(self._stream.supervisor.history) if self._stream else []
+        return list(self._stream.history) if self._stream else []
 
     @property
     def relevant_lags(self) -> dict[str, dict[str, list[int]]]:
@@ -356,13 +355,11 @@ class Identifier:
         """For each output, the lags of each signal on which it depends in the recent data."""
         if self._stream is None:
             return {}
-        relevance, names = self._stream.supervisor.relevance, self.input_names + self.output_names
-        return {
-            output: {
-                name: lags for name, lags in zip(names, relevance.lags(o), strict=True) if lags
-            }
-            for o, output in enumerate(self.output_names)
-        }
+        tracker, found = self._stream.tracker, {}
+        for output, name in enumerate(self.output_names):
+            rows = zip(self.input_names + self.output_names, tracker.scores(output).relevant, strict=True)
+            found[name] = {signal: np.flatnonzero(row).tolist() for signal, row in rows if row.any()}
+        return found
 
     @property
     def members(self) -> dict[str, list[Member]]:
@@ -377,11 +374,11 @@ class Identifier:
         """Short texts on what the data could not tell, or what was done with them."""
         if self._stream is None:
             return []
-        return [notice.worded(self.columns.names) for notice in self._stream.supervisor.notices]
+        return [notice.worded(self.columns.names) for notice in self._stream.notices]
 
     def retained(self) -> list[Retained]:
         """The training samples that it keeps for refits: all of a short record, some of a long."""
-        if not len(kept := self.stream.supervisor.kept):
+        if not len(kept := self.stream.kept):
             return []
         data = kept.sample(len(self.output_names)).after_rest(1)
         return [Retained(data.record[s][data.real[s]], not data.real[s.start]) for s in data.spans]
@@ -429,18 +426,10 @@ class Identifier:
 
         `places` are their positions as the user gave them, by which notices count.
         """
-        options = replace(self.options, background=False)
-        stream = Stream.start(options, len(columns.outputs), len(columns.names))
-        stream.supervisor.schedule.batch, ends = True, [0]
+        counts = len(columns.outputs), len(columns.names)
+        stream = Stream.start(self.options, *counts, frozen=self._frozen)
         with single_threaded_blas():
-            for record in records:
-                stream.new_record()
-                for block in record:
-                    stream.extend(block)
-                ends.append(stream.n_samples)
-            stream.refit()
-        stream.supervisor.ledger.reorder(np.diff(ends).tolist(), places)
-        stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
+            stream.fit(records, places)
         self._columns, self._stream, self._flat, self._latest = columns, stream, flat, None
 
     def placed(self, u: Any, y: Any) -> tuple[Placed, bool]:
@@ -461,8 +450,8 @@ class Identifier:
 
     def adopt(self, stream: Stream) -> None:
         """Go on with another stream of the same signals."""
-        stream.supervisor.freeze(self._frozen)
         self._stream = stream
+        self._configure()
 
     # Saving
 
@@ -478,7 +467,16 @@ class Identifier:
     def _set_sample_time(self, sample_time: float | None) -> None:
         if sample_time != self.options.sample_time:
             self.options = replace(self.options, sample_time=sample_time)
-            self.stream.supervisor.options, self._has_found_sample_time = self.options, True
+            self._has_found_sample_time = True
+            self._configure()
+
+    def _started(self, record: Floats) -> tuple[Forecaster, State]:
+        model = self.predictor()
+        return model, model.start(record)
+
+    def _configure(self) -> None:
+        if self._stream is not None:
+            self._stream.configure(self.options, self._frozen)
 
     def _columns_of_sample(self, u: Any, y: Any) -> Columns:
         rows, names = [], []

@@ -16,6 +16,8 @@ def innovations(values: Floats, floor: float) -> Floats:
     They are in units of the signal's standard deviation.
     """
     out = np.full(len(values), np.nan)
+    if len(values) < 10 * ORDER:
+        return out
     windows = np.array([values[lag : len(values) - ORDER + lag] for lag in range(ORDER + 1)])
     complete = ~np.isnan(windows.sum(0))
     if np.count_nonzero(complete) < 10 * ORDER:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from streamgp.compiled import single_threaded_blas
+from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.distributed.merging import check_mergeable, holding, settled, share_of
 from streamgp.distributed.partitions import (
     Names,
@@ -21,7 +21,6 @@ from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share, learn_partition, sample_partition
 from streamgp.distributed.workers import Workers
 from streamgp.identifier import Identifier
-from streamgp.online.batch import Template
 from streamgp.online.stream import Stream
 from streamgp.records.files import Hints
 from streamgp.signals.columns import Columns
@@ -122,28 +121,28 @@ def _fit(
     if excerpt.complete:
         return model
     stream = settled(model)
-    tuned, others = stream.supervisor.core, stream.supervisor.members.learners
     times = np.concatenate([np.arange(each.start, each.stop) for each in excerpt.segments])
-    tuned.renumber(times)
+    for tuned in stream.leaders:
+        tuned.core.renumber(times)
     merged = holding(model, stream, _learned(model, stream, partitions, workers))
     with single_threaded_blas():
-        merged.stream.supervisor.keep_refinement(tuned, others)
+        data = merged.stream.kept.sample(len(stream.outputs))
+        for output, tuned in zip(merged.stream.outputs, stream.leaders, strict=True):
+            output.pool.keep_better_mean(tuned, data)
     return merged
 
 
 def _tune(stream: Stream, excerpt: Excerpt) -> None:
     """Learn the excerpt and refit, as `Identifier.fit` does with a whole record."""
-    options, stop = stream.supervisor.options, 0
-    stream.supervisor.options = replace(options, background=False)
-    stream.supervisor.schedule.batch = True
+    records: list[list[Floats]] = []
+    stop = -1
+    for segment in excerpt.segments:
+        if segment.breaks or segment.start > stop:
+            records.append([])
+        records[-1].append(segment.values)
+        stop = segment.stop
     with single_threaded_blas():
-        for segment in excerpt.segments:
-            if segment.breaks or segment.start > stop:
-                stream.new_record()
-            stream.extend(segment.values)
-            stop = segment.stop
-    stream.refit()
-    stream.supervisor.options = options
+        stream.fit(records)
 
 
 def _add(
@@ -156,5 +155,5 @@ def _add(
 def _learned(
     model: Identifier, stream: Stream, partitions: Sequence[Partition], workers: Workers
 ) -> Share:
-    job = model.columns, model.options.seed, Template.of(stream)
+    job = model.columns, model.options, [leader.fork() for leader in stream.leaders]
     return workers.reduce(learn_partition, job, partitions, Share.joined)

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from streamgp.compiled import single_threaded_blas
 from streamgp.distributed.sampling import Excerpt
-from streamgp.distributed.shares import Share, learners_of
+from streamgp.distributed.shares import Share
 from streamgp.identifier import Identifier
 from streamgp.online.stream import Stream
 from streamgp.options import Options
@@ -20,8 +20,8 @@ def fork(model: Identifier) -> Identifier:
     It learns like any other, but never refits by itself nor admits a window, so it can be merged.
     """
     stream = settled(model)
-    blank = Stream.start(model.options, len(model.output_names), stream.lead.shape[1])
-    blank.supervisor.take_over(stream.supervisor.core.fork(), stream.supervisor.members.fork())
+    forks = [leader.fork() for leader in stream.leaders]
+    blank = Stream.start(model.options, len(forks), stream.lead.shape[1], forks)
     forked = _with_stream(model, blank)
     forked.freeze()
     return forked
@@ -56,35 +56,34 @@ def settled(model: Identifier) -> Stream:
         raise ValueError(f"only an Identifier can be merged, not {type(model).__name__}")
     check_mergeable(model.options)
     stream = copy.deepcopy(model.stream)
-    stream.supervisor.freeze(True)
+    stream.configure(model.options, frozen=True)
     stream.close_block()
     with single_threaded_blas():
-        stream.supervisor.settle()
-        stream.supervisor.take_over(stream.supervisor.core, stream.supervisor.members)
+        for leader in stream.leaders:
+            leader.core.renew()
     return stream
 
 
 def share_of(stream: Stream) -> Share:
-    supervisor = stream.supervisor
-    return Share.of(stream, Excerpt(supervisor.outputs, stream.time, supervisor.kept.segments))
+    return Share.of(stream, Excerpt(len(stream.outputs), stream.time, stream.kept.segments))
 
 
 def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:
     """A copy of the model that holds only the share. It takes over the settled stream."""
-    supervisor, excerpt, end = stream.supervisor, share.excerpt, share.end
-    learners: list[Any] = []
-    for own, taught, state in zip(learners_of(stream), share.learners, end.states, strict=True):
-        learners.append(own.cleared().merged(taught))  # a fork only if the model is one
-        learners[-1].state = state
-    members = replace(supervisor.members, learners=learners[1:], recency=end.recency)
+    excerpt, q = share.excerpt, len(stream.outputs)
     with single_threaded_blas():
-        supervisor.take_over(learners[0], members)
-    supervisor.kept.segments, supervisor.kept.complete = excerpt.segments, excerpt.complete
-    supervisor.ledger, supervisor.withdrawn = share.ledger, 0
-    if excerpt.length >= supervisor.schedule.due:
-        supervisor.schedule.advance(excerpt.length, model.options)
-    stream = replace(stream.saved(), lead=end.lead, history=end.history, age=end.age)
-    return _with_stream(model, replace(stream, time=excerpt.length, skipped=share.skipped))
+        parts = zip(stream.outputs, share.entries, share.ledgers, strict=False)
+        outputs = [each.holding(*given, excerpt.length, model.options) for each, *given in parts]
+    merged = replace(
+        stream.saved(),
+        outputs=outputs,
+        input_ledgers=share.ledgers[q:],
+        kept=replace(stream.kept, segments=excerpt.segments, complete=excerpt.complete),
+        time=excerpt.length,
+        skipped=share.skipped,
+        **share.end._asdict(),
+    )
+    return _with_stream(model, merged)
 
 
 def _with_stream(model: Identifier, stream: Stream) -> Identifier:
@@ -98,7 +97,7 @@ def _obstacle(model: Identifier, stream: Stream, other: Identifier, forked: Stre
     signals = [f"{list(m.input_names)} -> {list(m.output_names)}" for m in (other, model)]
     if signals[0] != signals[1]:
         return f"its signals are {signals[0]}, not {signals[1]}"
-    both = learners_of(stream), learners_of(forked)
+    both = [[m for e in each.leaders for m in (e.core, *e.members)] for each in (stream, forked)]
     kinds = [[learner.family for learner in learners] for learners in both]
     for ours, theirs in zip(*both, strict=False):
         if ours.family == theirs.family and (reason := ours.mismatch(theirs, model.output_names)):

@@ -13,10 +13,11 @@ from typing import NamedTuple
 from streamgp.compiled import Floats, single_threaded_blas
 from streamgp.distributed.partitions import Partition, segments_of
 from streamgp.distributed.sampling import Excerpt
-from streamgp.models.interface import Learner, State
-from streamgp.online.batch import Batch, Template
+from streamgp.online.batch import Batch
+from streamgp.online.entry import Entry
 from streamgp.online.ledger import Ledger
 from streamgp.online.stream import Stream
+from streamgp.options import Options
 from streamgp.signals.columns import Columns
 
 
@@ -24,47 +25,41 @@ class End(NamedTuple):
     """Where a stream stands after its last sample."""
 
     lead: Floats
-    history: Floats
+    filled: Floats
     age: int
-    states: list[State]  # of the learners
-    recency: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Share:
-    """Consecutive samples as what they taught the core and each further member."""
+    """Consecutive samples as what they taught each output's ensemble."""
 
-    learners: list[Learner]
+    entries: list[Entry]
     skipped: int
     excerpt: Excerpt
     end: End
-    ledger: Ledger  # with samples counted from the first of these
+    ledgers: list[Ledger]  # for each signal, with samples counted from the first of these
 
     @classmethod
     def of(cls, stream: Stream, excerpt: Excerpt) -> "Share":
         """All that a stream with no open block has learned from its latest samples."""
-        learners, recency = learners_of(stream), stream.supervisor.members.recency
-        end = End(stream.lead, stream.history, stream.age, [e.state for e in learners], recency)
-        ledger = Ledger()
-        ledger.extend(stream.supervisor.ledger, excerpt.length - stream.time)
-        return cls(learners, stream.n_skipped, excerpt, end, ledger)
+        ledgers = [Ledger() for _ in stream.ledgers]
+        for ledger, own in zip(ledgers, stream.ledgers, strict=True):
+            ledger.extend(own, excerpt.length - stream.time)
+        end = End(stream.lead, stream.filled, stream.age)
+        return cls(stream.leaders, stream.n_skipped, excerpt, end, ledgers)
 
     @classmethod
     def joined(cls, shares: Sequence["Share"]) -> "Share":
         """The shares one after the other."""
-        alike = zip(*(share.learners for share in shares), strict=True)
-        learners = [reduce(lambda total, fork: total.merged(fork), each) for each in alike]
+        entries = [reduce(Entry.merged, each) for each in zip(*(s.entries for s in shares), strict=True)]
         last = next((s for s in reversed(shares) if s.excerpt.length), shares[-1])
         excerpt = Excerpt.joined([share.excerpt for share in shares])
-        ledger, start = Ledger(), 0
+        ledgers, start = [Ledger() for _ in last.ledgers], 0
         for share in shares:
-            ledger.extend(share.ledger, start)
+            for ledger, own in zip(ledgers, share.ledgers, strict=True):
+                ledger.extend(own, start)
             start += share.excerpt.length
-        return cls(learners, sum(share.skipped for share in shares), excerpt, last.end, ledger)
-
-
-def learners_of(stream: Stream) -> list[Learner]:
-    return [stream.supervisor.core, *stream.supervisor.members.learners]
+        return cls(entries, sum(share.skipped for share in shares), excerpt, last.end, ledgers)
 
 
 def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
@@ -77,15 +72,15 @@ def sample_partition(job: tuple[Columns, int], partition: Partition) -> Excerpt:
     return Excerpt.joined([excerpt])
 
 
-def learn_partition(job: tuple[Columns, int, Template], partition: Partition) -> Share:
+def learn_partition(job: tuple[Columns, Options, list[Entry]], partition: Partition) -> Share:
     """Learn a partition segment by segment. Its overlap only sets the states."""
-    columns, seed, template = job
-    batch = Batch(template, partition.start - partition.overlap)
+    columns, options, leaders = job
+    batch = Batch.at(partition.start - partition.overlap, options, len(columns.names), leaders)
     excerpt = Excerpt(len(columns.outputs))
     with single_threaded_blas():
         for start, values in segments_of(partition, columns):
             if start < partition.start:
                 batch.follow(values)
             else:
-                excerpt.add(batch.learn(values), start, (seed, partition.record))
-    return Share.of(batch.stream, Excerpt.joined([excerpt]))
+                excerpt.add(batch.learn(values), start, (options.seed, partition.record))
+    return Share.of(batch, Excerpt.joined([excerpt]))

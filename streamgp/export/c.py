@@ -14,9 +14,10 @@ from streamgp.export.names import DEFAULT_NAME, check_name
 from streamgp.export.region import KNOTS, SPACING, Region
 from streamgp.export.statements import DOUBLE, SINGLE, Body, Tables, use_pairs
 from streamgp.identifier import Identifier
-from streamgp.models.expressions import variable
+from streamgp.models import gaps
+from streamgp.models.core import LONGEST_GLITCH, WILD, WILD_SHARE
+from streamgp.models.expressions import in_order, variable
 from streamgp.models.interface import DIVERGED
-from streamgp.online.outliers import LONGEST_GLITCH, WILD, WILD_SHARE
 
 _LONGEST_STRING = 4095  # what a C99 compiler has to accept
 _SETTLING = 16  # the fewest measured samples after a gap, before the one-step std judges them
@@ -28,7 +29,7 @@ def to_c(model: Identifier, name: str = DEFAULT_NAME, *, float32: bool = False) 
     """The source of `<name>_state`, `<name>_reset` and `<name>_step`, on doubles or on floats."""
     check_name(name)
     precision = SINGLE if float32 else DOUBLE
-    predictor, tables = model.predictor(), Tables(name, precision)
+    predictor, tables = model.stream.model().tracing_gaps(), Tables(name, precision)
     outputs, signals = len(model.output_names), len(model.columns.names)
     past = [variable(f"state->past[{s}]", predictor.longest_lag + 1) for s in range(signals)]
     hidden = variable("state->hidden", predictor.hidden_size(signals))
@@ -43,11 +44,12 @@ def to_c(model: Identifier, name: str = DEFAULT_NAME, *, float32: bool = False) 
     with single_threaded_blas():
         region = Region.of(predictor, retained := model.retained(), signals)
         guard = _guard(region, region.stds(predictor, retained), tables)
+    types = {"real": precision.kind, "f": precision.suffix}
+    corrects = any(each.operation == "corrected" for each in in_order([means, after]))
     return _template("template.c").substitute(
-        guard,
+        guard | types,
+        gaps=_template("gaps.c").substitute(types, name=name, longest=gaps.LONGEST) * corrects,
         pairs=_template("pairs.c").substitute(name=name) * paired,
-        real=precision.kind,
-        f=precision.suffix,
         diverged=precision.literal(_DIVERGED_SINGLE if float32 else DIVERGED),
         settling=max(predictor.longest_lag, _SETTLING),
         spread=spread,

@@ -110,6 +110,10 @@ class Body:
         elif value.operation == "repeated":
             self._assign(home, value.arguments[0])
             self._repeat(variable(home, value.size), *value.detail)
+        elif value.operation == "corrected":
+            self._assign(home, value.arguments[0])
+            given = *map(self._tables.name, value.detail), *value.detail.feedback.shape, home
+            self._lines.append(f"{self._tables.prefix}_correct({', '.join(map(str, given))});")
         elif value.operation == "paired":
             self._sum_in_pairs(home, value.arguments[0], *value.detail[:2])
         elif value.operation == "concat":

@@ -55,7 +55,7 @@ int ${name}_step(${name}_state *state, const $real *u, const $real *measured, $r
 const char *const ${name}_inputs[] = {$input_names};
 const char *const ${name}_outputs[] = {$output_names};
 $tables
-$pairs
+$pairs$gaps
 static $real ${name}_known(const $real *values, int index, $real otherwise)
 {
     return values && isfinite(values[index]) ? values[index] : otherwise;

@@ -28,12 +28,8 @@ class Disturbance(NamedTuple):
         return (1.0 - self.white) * (1.0 - self.pole**2)
 
     def gains(self, measured: Flags, starts: Flags) -> Floats:
-        """(n, 3) for `whiten`: the pole (0 at a start), the Kalman gain, 1 / std (0 in a gap)."""
+        """(n, 4): the pole (0 at a start), the Kalman gain, 1 / std (0 in a gap), the variance."""
         return _gains(self.pole, self.white, measured, starts, 1.0 - self.white)[0]
-
-    def gains_at(self, times: Floats) -> Floats:
-        """`gains` of rows that were measured at these rising times (n,), however far apart."""
-        return _uneven_gains(self.pole ** np.diff(times, prepend=-np.inf), self.white)
 
     def fresh(self, columns: int) -> Floats:
         """The filter's state before any row: the variance of d, and each column's level."""
@@ -41,10 +37,32 @@ class Disturbance(NamedTuple):
 
     def carry_on(self, rows: Floats, measured: Flags, state: Floats) -> Floats:
         """`whiten` rows that follow on from a state, and return the state after them."""
-        gains, variance = _gains(self.pole, self.white, measured, np.zeros_like(measured), state[0])
-        state = np.append(variance, state[1:])
+        gains, state = self._gains_after(measured, state)
         _whiten(rows, gains, state[1:])
         return state
+
+    def predict(self, rows: Floats, measured: Flags, state: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each of the rows (n, k) given the earlier ones; its variance (n,); and the next state."""
+        (gains, state), news = self._gains_after(measured, state), rows.copy()
+        gains[:, 2] = 1.0
+        _whiten(news, gains, state[1:])
+        return rows - news, gains[:, 3], state
+
+    def draw(self, variance: float, shape: tuple[int, ...], random: np.random.Generator) -> Floats:
+        """Random runs (count, n) of e around its prediction, each sample over its std.
+
+        `variance` is that of d at the first sample.
+        """
+        from scipy.signal import lfilter  # slow to import
+
+        scales = np.sqrt(np.where(np.arange(shape[1]), self.shock, variance))
+        slow = lfilter([1.0], [1.0, -self.pole], scales * random.standard_normal(shape))
+        gains = self._gains_after(np.zeros(shape[1], bool), np.array([variance]))[0]
+        return (slow + np.sqrt(self.white) * random.standard_normal(shape)) / np.sqrt(gains[:, 3])
+
+    def _gains_after(self, measured: Flags, state: Floats) -> tuple[Floats, Floats]:
+        gains, variance = _gains(self.pole, self.white, measured, np.zeros_like(measured), state[0])
+        return gains, np.append(variance, state[1:])
 
     def cost(self, errors: Floats, measured: Flags, starts: Flags) -> float:
         """Twice the negative log likelihood at the best variance, up to a constant."""
@@ -62,13 +80,14 @@ class Disturbance(NamedTuple):
 def _gains(
     pole: float, white: float, measured: Flags, starts: Flags, variance: float
 ) -> tuple[Floats, float]:
-    out = np.zeros((measured.size, 3))
+    out = np.zeros((measured.size, 4))
     last, gain, scale = -1.0, 0.0, 0.0
     for t in range(measured.size):
         if starts[t]:
             variance = 1.0 - white
         else:
             out[t, 0] = pole
+        out[t, 3] = variance + white
         if measured[t]:
             if abs(variance - last) > 1e-9 * variance:  # it soon settles, which saves the division
                 gain, last = variance / (variance + white), variance
@@ -77,17 +96,6 @@ def _gains(
             variance *= 1.0 - gain
         variance = pole**2 * variance + (1.0 - white) * (1.0 - pole**2)
     return out, variance
-
-
-@kernel
-def _uneven_gains(poles: Floats, white: float) -> Floats:
-    out, variance = np.empty((poles.size, 3)), 0.0
-    for t, pole in enumerate(poles):
-        variance = pole**2 * variance + (1.0 - white) * (1.0 - pole**2)
-        gain = variance / (variance + white)
-        out[t, 0], out[t, 1], out[t, 2] = pole, gain, 1.0 / np.sqrt(variance + white)
-        variance *= 1.0 - gain
-    return out
 
 
 @kernel

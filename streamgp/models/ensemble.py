@@ -5,7 +5,7 @@ its own prediction, never the average.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from scipy.linalg import block_diag
 
 from streamgp.compiled import Flags, Floats, Ints, bound, kernel
 from streamgp.models import excitation
-from streamgp.models.expressions import Expression, concat, where
+from streamgp.models.expressions import Expression, concat, corrected, where
+from streamgp.models.gaps import GapState
 from streamgp.models.interface import (
     DIVERGED,
     LinearSystem,
@@ -47,6 +48,7 @@ class Ensemble(Model):
 
     members: Sequence[Model]
     weights: Weights
+    traces_gaps: bool = False  # whether the flat state holds the members' filters for gaps
 
     def __post_init__(self) -> None:
         if len(self.members) != len(self.weights.used):
@@ -230,20 +232,26 @@ class Ensemble(Model):
     def past(self, state: EnsembleState) -> Floats:
         return state.past[: self.longest_lag]
 
+    def tracing_gaps(self) -> "Ensemble":
+        """One whose `trace` corrects missing outputs as `run` does, in a far larger flat state."""
+        return replace(self, traces_gaps=any(m.gap_filter for m in self.running.values()))
+
     def hidden(self, state: EnsembleState) -> Floats:
-        if self.weights.alone:
+        if self.weights.alone and not self.traces_gaps:
             return self.running[0].hidden(state.members[0])
         parts = [state.recency]
         for i, member in self.running.items():
             if lags := member.output_lags:
                 parts.append(member.past(state.members[i])[:lags, list(member.outputs)].T.ravel())
+            if self._filters(member):
+                parts.append(GapState.start(member.outputs, lags).values)
             parts.append(member.hidden(state.members[i]))
         return np.concatenate(parts)
 
     def trace(
         self, past: Sequence[Expression], hidden: Expression, measured: Expression
     ) -> tuple[Expression, Expression]:
-        if self.weights.alone:
+        if self.weights.alone and not self.traces_gaps:
             return self.running[0].trace(past, hidden, measured)
         q = len(self.outputs)
         recency, rest = where(measured, 1.0, hidden[:q]), hidden[q:]
@@ -252,27 +260,52 @@ class Ensemble(Model):
         predicted: dict[tuple[int, int], Expression] = {}
         for i, member in self.running.items():
             own, lags, size = list(past), member.output_lags, member.hidden_size(len(past))
-            for o in member.outputs if lags else ():
-                own[o] = concat([0.0, where(measured[o], past[o][1], rest[0]), rest[1:lags]])
-                rest = rest[lags:]
+            earlier, gaps, rest = self._taken_in(member, rest, past, measured)
+            for k, o in enumerate(member.outputs if lags else ()):
+                own[o] = concat([0.0, earlier[k]])
             (means, after), rest = member.trace(own, rest[:size], measured), rest[size:]
             for k, o in enumerate(member.outputs):
                 kept += [means[k], own[o][1:lags]] if lags else []
                 predicted[o, i] = means[k]
-            kept.append(after)
+            kept += [gaps, after]
         table = concat(predicted[o, i] for o, i in self.weights.pairs.tolist())
         return self.weights.trace(recency, table), concat(kept)
 
+    def _taken_in(
+        self, member: Model, flat: Expression, past: Sequence[Expression], measured: Expression
+    ) -> tuple[Expression, Expression, Expression]:
+        """A member's past outputs (k, L) and its filter after the last measurement; the rest."""
+        own, lags = list(member.outputs), member.output_lags
+        size = len(own) * lags
+        earlier, rest = flat[:size].reshape(len(own), lags), flat[size:]
+        if not lags:
+            return earlier, rest[:0], rest
+        values = concat(past[o][1] for o in own)
+        if not self._filters(member):
+            both = concat([where(measured[own], values, earlier[:, 0]), earlier.T[1:]])
+            return both.reshape(lags, len(own)).T, rest[:0], rest
+        carried = concat([earlier.T, rest[: size**2 + 3]])
+        both = corrected(member.gap_filter, carried, values, measured[own])
+        return both[:size].reshape(lags, len(own)).T, both[size:], rest[size**2 + 3 :]
+
     def trace_start(self, first: Expression, measured: Expression) -> Expression:
-        if self.weights.alone:
+        if self.weights.alone and not self.traces_gaps:
             return self.running[0].trace_start(first, measured)
-        parts: list[Floats | Expression] = [np.ones(len(self.outputs))]
+        parts: list[Any] = [np.ones(len(self.outputs))]
         for member in self.running.values():
             for o in member.outputs:
                 level = where(measured[o], first[o], member.scaling[0, o])
                 parts.append(level * np.ones(member.output_lags))
+            if self._filters(member):
+                known = measured[list(member.outputs)] @ np.ones(len(member.outputs)) > 0.0
+                # The first step counts the sample before the record as unmeasured.
+                blank = GapState.start(member.outputs, member.output_lags).values
+                parts += [blank[:-2], -1.0, known * float(member.starts_unsure)]
             parts.append(member.trace_start(first, measured))
         return concat(parts)
+
+    def _filters(self, member: Model) -> bool:
+        return self.traces_gaps and member.gap_filter is not None
 
     # Describing
 

@@ -5,9 +5,11 @@ its own weights. So the band gets the variance of a Bayesian linear regression o
 inputs, in those directions that the training data left near their prior.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from streamgp.compiled import Floats, Ints
 from streamgp.signals.taps import tap_array, tap_values
@@ -45,7 +47,25 @@ class Excitation(NamedTuple):
         kept = left.max(axis=1) > _UNKNOWN
         return cls(taps, axes.T[kept], prior * left[kept] / scaling[1, :q] ** 2)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Excitation"]) -> "Excitation":
+        """From one for each output. Those of one refit share their directions."""
+        taps, directions, variances = zip(*parts, strict=True)
+        if all(all(map(np.array_equal, each[:2], parts[0][:2])) for each in parts):
+            return cls(taps[0], directions[0], np.hstack(variances))
+        return cls(np.vstack(taps), block_diag(*directions), block_diag(*variances))
+
+    def column(self, output: int) -> "Excitation":
+        """The reverse."""
+        rows = self.variances[:, output] > 0
+        read = self.directions[rows].any(axis=0)
+        return Excitation(
+            self.taps[read], self.directions[np.ix_(rows, read)], self.variances[rows, output, None]
+        )
+
     def variance(self, filled: Floats, scaling: Floats) -> Floats:
         """(n - MEMORY, q), for the samples after the first MEMORY of a record without gaps."""
+        if (added := filled.shape[1] - scaling.shape[1]) > 0:  # inputs that the scaling has not met
+            scaling = np.pad(scaling, ((0, 0), (0, added)))
         along = self.directions @ tap_values(filled, self.taps, scaling, MEMORY, 0.0)
         return np.square(along).T @ self.variances

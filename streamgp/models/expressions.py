@@ -11,6 +11,7 @@ in freely. A comparison gives 1 or 0. A back end walks `in_order` and meets thes
     + - * / < exp sqrt where   elementwise, on arguments of the result's shape
     gaussians                  its argument; see `gaussian_sums`
     delayed                    see `delayed_sum`
+    corrected                  see `corrected`; only C has it
     repeated                   see `repeated`; only a model's start may use it
 """
 
@@ -165,11 +166,13 @@ def delayed_sum(
     terms: Callable[[Sequence[Expression], slice], Expression],
     past: Sequence[Expression],
     depth: int,
+    settled: bool = True,
 ) -> Expression:
     """Σ_{h<depth} f_h(the past as it stood h samples ago), where terms(past, hs) = f[hs].
 
     A back end with a memory of its own computes its argument, every f_h of the present, and keeps
-    each until it is due. One without calls `detail` for the sum written out.
+    each until it is due. One without calls `detail` for the sum written out. Unless the
+    past that it reads is `settled`, it is always written out.
     """
 
     def written_out() -> Expression:
@@ -178,12 +181,22 @@ def delayed_sum(
 
     if depth == 1:
         return terms(past, slice(None))[0]
+    if not settled:
+        return written_out()
     return Expression("delayed", (), [terms(past, slice(None))], written_out)
 
 
 def repeated(step: Callable[[Expression], Expression], first: Expression, times: int) -> Expression:
     """step(step(... first)) for a vector, as a loop. The step may read nothing but its argument."""
     return Expression("repeated", first.shape, [first], (step, times))
+
+
+def corrected(
+    gap_filter: Any, carried: Expression, values: Expression, measured: Expression
+) -> Expression:
+    """`gaps.correct`. `carried` and the result are the past outputs (kL) and the filter's state."""
+    given = concat([carried, values, measured, np.zeros(gap_filter.feedback.size)])
+    return Expression("corrected", given.shape, [given], gap_filter)[: carried.size]
 
 
 def in_order(results: Iterable[Expression]) -> list[Expression]:

@@ -2,8 +2,8 @@
 
 A record is an array (n, S): the plant's q outputs, then its m inputs. A model is given all the
 columns, predicts k of the outputs, and reads no other output. Where one of its outputs is NaN it
-goes on from its own prediction, and where an input is NaN it holds the last value. It ignores
-columns that were added after it was made. Everything is in the signals' own units.
+goes on from its own prediction, which later measurements correct. Where an input is NaN it holds
+the last value. It ignores columns that were added after it was made. Everything is in the signals' own units.
 
 A run that diverges raises nothing here: it gives huge values or NaN, for `check_bounded`.
 `StepModel` derives most of a model from a single step.
@@ -20,6 +20,7 @@ import numpy as np
 from streamgp.compiled import Flags, Floats, Ints
 from streamgp.errors import DivergenceError
 from streamgp.models.expressions import Expression, constant
+from streamgp.models.gaps import GapFilter
 from streamgp.threads import cached_property
 
 State = Any  # each family picks its type; nothing changes one in place
@@ -66,13 +67,44 @@ class Nonlinearity(NamedTuple):
     parts: int  # of how many summands of the model it is one
 
 
-class Model(ABC):
-    """An immutable predictor of some outputs, whose state the caller holds."""
+class Forecaster(ABC):
+    """What runs on from a state. It is immutable, and the caller holds the state."""
+
+    outputs: tuple[int, ...]  # the k columns that it predicts, in rising order
+
+    @abstractmethod
+    def run(self, state: State, record: Floats) -> tuple[Floats, State]:
+        """The mean (n, k) of each sample given those before it, and the state after the last."""
+
+    @abstractmethod
+    def moments(self, state: State, record: Floats, horizon: int = 1) -> tuple[Floats, Floats]:
+        """Means and variances (n, k), noise included, from the outputs `horizon` samples back."""
+
+    @abstractmethod
+    def paths(
+        self, state: State, record: Floats, count: int, random: np.random.Generator
+    ) -> Floats:
+        """(count, n, k): the outputs, with random draws in the gaps."""
+
+    def runner(self, state: State) -> "Runner":
+        """A way to go on from the state one sample at a time."""
+        return Runner(self, state)
+
+    def past(self, state: State) -> Floats:
+        """(longest_lag, S), newest first, with gaps filled. Needed if there are `output_lags`."""
+        raise NotImplementedError("this model keeps no past outputs")
+
+    def hidden(self, state: State) -> Floats:
+        """The rest of the state, as the vector that `trace` takes."""
+        return np.zeros(0)
+
+
+class Model(Forecaster):
+    """A forecaster that can also start a record, be analysed and be exported."""
 
     family: ClassVar[str]
     version: ClassVar[int] = 1
 
-    outputs: tuple[int, ...]  # the k columns that it predicts, in rising order
     scaling: Floats  # (2, S): each signal's training mean, and 1 / its standard deviation
     noise_std: Floats  # (k,): of the one-step error that no amount of data would remove
     memory: int  # samples after which the past counts as forgotten
@@ -85,27 +117,13 @@ class Model(ABC):
     def start(self, record: Floats) -> State:
         """At rest at the record's `first_values`, of which any may be NaN."""
 
-    @abstractmethod
-    def run(self, state: State, record: Floats) -> tuple[Floats, State]:
-        """The mean (n, k) of each sample given those before it, and the state after the last."""
+    def after(self, history: Floats) -> State:
+        """The state after at least `memory` samples that have no gaps."""
+        return self.run(self.start(history), history)[1]
 
     @abstractmethod
     def ahead(self, state: State, record: Floats, horizon: int) -> Floats:
         """The means (n, k) from the outputs up to `horizon` samples back."""
-
-    @abstractmethod
-    def moments(self, state: State, record: Floats, horizon: int = 1) -> tuple[Floats, Floats]:
-        """Those means, and their variances (n, k), noise included."""
-
-    @abstractmethod
-    def paths(
-        self, state: State, record: Floats, count: int, random: np.random.Generator
-    ) -> Floats:
-        """(count, n, k): the outputs, with random draws in the gaps."""
-
-    def runner(self, state: State) -> "Runner":
-        """A way to go on from the state one sample at a time."""
-        return Runner(self, state)
 
     def only(self, outputs: Sequence[int]) -> "Model":
         """Without any work that these outputs do not need. It accepts this model's states."""
@@ -140,13 +158,15 @@ class Model(ABC):
 
     # The flat state, and the step for the exports
 
-    def past(self, state: State) -> Floats:
-        """(longest_lag, S), newest first, with gaps filled. Needed if there are `output_lags`."""
-        raise NotImplementedError(f"a {self.family} model keeps no past outputs")
+    @cached_property
+    def gap_filter(self) -> GapFilter | None:
+        """What corrects those of its past outputs that were missing, if anything does."""
+        return None
 
-    def hidden(self, state: State) -> Floats:
-        """The rest of the state, as the vector that `trace` takes."""
-        return np.zeros(0)
+    @cached_property
+    def starts_unsure(self) -> bool:
+        """Whether that also corrects the samples before a record."""
+        return False
 
     def hidden_size(self, signals: int) -> int:
         return len(self.hidden(self.start(np.zeros((0, signals)))))
@@ -210,7 +230,7 @@ class Model(ABC):
 class Runner:
     """A model with a state that moves on in place. A family may subclass it for speed."""
 
-    def __init__(self, model: Model, state: State) -> None:
+    def __init__(self, model: Forecaster, state: State) -> None:
         self.model, self._state = model, state
 
     @property

@@ -14,7 +14,7 @@ pairs of a member and an output that it has weight for.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,6 +75,40 @@ class Weights:
         ones = np.ones((1, outputs))
         return cls(ones, ones, np.zeros(outputs), np.nan * ones, Calibration.none(outputs))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Weights"]) -> "Weights":
+        """From those of one output each. They share the first member, and the others follow."""
+        if len(parts) == 1:
+            return parts[0]
+
+        tables = np.zeros((3, 1 + sum(len(part.used) - 1 for part in parts), len(parts)))
+        tables[2], first = np.nan, 1
+        for output, part in enumerate(parts):
+            rows = np.r_[0, first : (first := first + len(part.used) - 1)]
+            tables[:, rows, output] = np.hstack([part.one_step, part.free_run, part.held_out]).T
+        one_step, free_run, held_out = tables
+        *levels, known = zip(*(part.calibration for part in parts), strict=True)
+        error, excess, outlying = map(np.concatenate, levels)
+        calibration = Calibration(error, excess, outlying, Excitation.joined(known))
+        handover = np.concatenate([part.handover for part in parts])
+        return cls(one_step, free_run, handover, held_out, calibration)
+
+    def column(self, output: int) -> tuple[list[int], "Weights"]:
+        """The reverse: the first member and those that count for an output, and their weights."""
+        rows = [0, *(1 + np.flatnonzero(self.used[1:, output])).tolist()]
+        one_step, free_run, held_out = (
+            each[rows, output, None] for each in (self.one_step, self.free_run, self.held_out)
+        )
+        error, excess, outlying = (each[[output]] for each in self.calibration[:3])
+        calibration = Calibration(error, excess, outlying, self.calibration.excitation.column(output))
+        return rows, Weights(one_step, free_run, self.handover[[output]], held_out, calibration)
+
+    def first_alone(self) -> "Weights":
+        """Those of the first member by itself, with what validation showed of the inputs."""
+        single = Weights.single(len(self.handover))
+        calibration = single.calibration._replace(excitation=self.calibration.excitation)
+        return replace(single, calibration=calibration)
+
     @cached_property
     def used(self) -> Flags:
         """(K, q): which member ever counts for which output."""
@@ -84,11 +118,6 @@ class Weights:
     def alone(self) -> bool:
         """Whether the first member has all the weight."""
         return not self.used[1:].any()
-
-    @cached_property
-    def core_predicts(self) -> bool:
-        """Whether it has all the weight after a measured sample."""
-        return not self.one_step[1:].any()
 
     @cached_property
     def pairs(self) -> Ints:

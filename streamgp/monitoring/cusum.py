@@ -13,12 +13,13 @@ so a spike counts for little, and a jump goes on counting.
 import numpy as np
 
 from streamgp.compiled import Floats, kernel
+from streamgp.models.cusum import evidence
 
 _STEPS = (1.0, 3.0)  # in the least step that is looked for
 _RAMPS = (10.0, 40.0, 160.0)  # the samples in which a ramp grows by the usual error
 TESTS = 2 * len(_STEPS + _RAMPS) + 2
 _JUMP, _NOISIER = TESTS - 2, TESTS - 1
-_FREEDOM, _CLIP, _WIDER = 4.0, 2.5, 4.0
+_CLIP, _WIDER = 2.5, 4.0
 _MOST_AT_ONCE = 0.45  # of its threshold, so that an alarm takes three samples
 _ANYWHERE = 1e12  # a variance
 _RECOVERY, _GROSS, _USUAL = 32.0, 9.0, 1.2  # a time constant, and two ratios of mean squares
@@ -43,11 +44,6 @@ def at_start(noise: Floats) -> tuple[Floats, Floats]:
     tracked = np.zeros(4)
     tracked[VARIANCE] = 1.0 - noise[WHITE]
     return np.zeros((3, TESTS)), tracked
-
-
-@kernel
-def _cost(z: float) -> float:
-    return 0.5 * (_FREEDOM + 1.0) * np.log1p(z * z / _FREEDOM)
 
 
 @kernel
@@ -76,13 +72,13 @@ def advance(
             z, crossed = (errors[t] - tracked[LEVEL]) / std, False
             for k in range(TESTS):
                 if k == _NOISIER:
-                    evidence = _cost(z) - _cost(z / _WIDER) - np.log(_WIDER)
+                    gained = evidence(z, z, _WIDER)
                 else:
                     own = (errors[t] - tests[FAULT, k] - tests[OWN_LEVEL, k]) / std
-                    evidence = _cost(z) - _cost(own)
+                    gained = evidence(z, own, 1.0)
                     tests[OWN_LEVEL, k] += gain * std * _clipped(own)
-                evidence = min(evidence, _MOST_AT_ONCE * faults[THRESHOLD, k])
-                tests[SUM, k] = max(tests[SUM, k] + evidence, 0.0)
+                gained = min(gained, _MOST_AT_ONCE * faults[THRESHOLD, k])
+                tests[SUM, k] = max(tests[SUM, k] + gained, 0.0)
                 if k == _JUMP and (tests[SUM, k] == 0.0 or abs(tests[FAULT, k]) < _CLIP * std):
                     tests[SUM, k], tests[FAULT, k] = 0.0, z * std
                     tests[OWN_LEVEL, k] = tracked[LEVEL]

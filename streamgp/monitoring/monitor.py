@@ -11,7 +11,7 @@ from streamgp.fields import Fields
 from streamgp.monitoring import cusum
 from streamgp.monitoring.baseline import Region, baselines
 from streamgp.monitoring.twin import Twin
-from streamgp.online.free_run import simulating
+from streamgp.models.free_run import simulating
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.checks import checked_number
 from streamgp.signals.columns import one_sample
@@ -45,7 +45,7 @@ class Monitor:
         if (
             model.stream is None
             or model.columns is None
-            or not model.stream.supervisor.kept.segments
+            or not model.stream.kept.segments
         ):
             raise ValueError("a monitor needs a model that has learned and retained some samples")
         self.false_alarm_rate, self.columns = rate, model.columns
@@ -53,7 +53,7 @@ class Monitor:
         stream, q = copy.deepcopy(model.stream), len(self.columns.outputs)
         self._saved = model._replace(stream=stream, units=dict(model.units), monitor=None)
         with single_threaded_blas():
-            ensemble, data = simulating(stream.model()), stream.supervisor.kept.sample(q)
+            ensemble, data = simulating(stream.model()), stream.kept.sample(q)
             self._baselines = baselines(data, ensemble, self.columns.outputs, rate)
         self._twin, self._region = Twin(ensemble), Region.of(data, ensemble)
         self._pauses = np.zeros(q, np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.fields import Fields
 from streamgp.models.ensemble import Ensemble, EnsembleState
-from streamgp.online import free_run
+from streamgp.models import free_run
 from streamgp.signals.arrays import LARGEST_VALUE
 
 _WARM_UP = 16, 50  # samples, at least and at most, unless the model reads further back

@@ -1,1 +1,1 @@
-"""The stream: the block grid, retained segments, bad values and change."""
+"""The stream: the block grid, bad values, and for each output a pool of predictors."""

@@ -1,97 +1,72 @@
-"""A stream that takes no decisions, for learning one partition of a record."""
+"""A stream that only adds to its forks, for learning one partition of a record."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.online.block import Block
+from streamgp.online.entry import Entry
 from streamgp.online.ledger import Ledger
-from streamgp.online.members import Members
-from streamgp.online.screening import Screened
+from streamgp.online.review import Screened
+from streamgp.online.screening import Finding
 from streamgp.online.stream import Stream
-from streamgp.online.supervisor import Supervisor
+from streamgp.options import Options
 
 
-class Template(NamedTuple):
-    """What a batch needs of the stream that it stands for."""
+class Batch(Stream):
+    """It retains no samples. With no decision to take between blocks, it has a run of sound
+    blocks learned as one, which is twice as fast."""
 
-    core: MultiOutputLearner  # sets structures and active sets, and tells outliers
-    members: Members
-    tunes: bool
-    lead: tuple[int, ...]  # the shape of what a stream holds before its open block
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._run: Block | None = None
+        self._segment, self._start, self._learning = self.lead[:0], 0, False
 
     @classmethod
-    def of(cls, stream: Stream) -> "Template":
-        own = stream.supervisor
-        return cls(own.core.fork(), own.members.fork(), own.tunes, stream.lead.shape)
-
-
-class Batch:
-    """Forks that learn consecutive segments, after a stream has blanked their outliers."""
-
-    def __init__(self, template: Template, time: int) -> None:
-        """The first segment will start at sample `time`."""
-        core, members, tunes, shape = template
-        self._collector = _Collector(core.fork(), members.fork(), tunes)
-        lead = np.full(shape, np.nan)
-        self.stream = Stream(cast(Supervisor, self._collector), lead, lead[:0], lead[:0], time)
+    def at(cls, time: int, options: Options, signals: int, leaders: Sequence[Entry]) -> Any:
+        """Forks of the leaders, whose first segment will start at sample `time`."""
+        forks = [leader.fork() for leader in leaders]
+        return cls.start(options, len(forks), signals, forks, time=time, frozen=True)
 
     def follow(self, values: Floats) -> None:
         """Let a segment (n, S) set the states, and learn nothing."""
-        self._screen(values, False)
-        self.stream.skipped, self.stream.age = 0, self.stream.time
-        self._collector.ledger = Ledger()
+        self._take(values, learning=False)
+        self.skipped, self.age, self.input_ledgers = 0, self.time, [Ledger() for _ in self.input_ledgers]
+        for output in self.outputs:
+            output.ledger = Ledger()
 
     def learn(self, values: Floats) -> Floats:
         """Learn a segment, and return it without its bad values."""
-        self._screen(values, True)
-        return self._collector.absorb()
+        self._take(values, learning=True)
+        return self._segment
 
-    def _screen(self, values: Floats, learning: bool) -> None:
-        self._collector.open(self.stream.lead, values, self.stream.time, learning)
-        self.stream.extend(values)
-        self.stream.close_block()
+    def _take(self, values: Floats, learning: bool) -> None:
+        self._segment, self._start, self._learning = values.copy(), self.time, learning
+        self.extend(values)
+        self.close_block()
+        self._flush()
 
+    def _set_aside(self, finding: Finding) -> None:
+        super()._set_aside(finding)
+        self._segment[finding.rows[finding.rows >= self._start] - self._start, finding.signal] = np.nan
 
-@dataclass(eq=False)
-class _Collector:
-    """Stands in for a stream's supervisor. With no decision to take between blocks, it collects
-    those of a whole segment for the core to learn together, which is twice as fast."""
+    def _learn(self, screened: Screened) -> None:
+        block, weights = screened.block, np.ones(len(self.outputs)) * self._learning
+        for o, leader in enumerate(self.leaders if self.tunes and self._learning else ()):
+            weights[o] = 0.0 if screened.resting[o] else leader.weight_of(block, screened.errors[:, o])
+        sound = weights.min() == 1.0 and not np.isnan(block.record[-len(block.values) - block.first // 2 :].sum())
+        if sound and self._run:
+            self._run = self._run._replace(record=np.concatenate([self._run.record, block.values]))
+            return
+        self._flush()
+        if sound:
+            self._run = block
+        for leader, weight in zip([] if sound else self.leaders, weights.tolist(), strict=False):
+            leader.learn(block, weight, 1.0)
 
-    core: MultiOutputLearner
-    members: Members
-    tunes: bool
-    ledger: Ledger = field(default_factory=Ledger)
-    withdrawn: int = 0
-
-    def keep_up(self, ahead: int, now: int) -> None:
-        """There is no refit to wait for."""
-
-    def open(self, lead: Floats, values: Floats, start: int, learning: bool) -> None:
-        """Begin with a segment whose first sample is number `start`."""
-        self._record, self._start, self._lead = np.concatenate([lead, values]), start, len(lead)
-        self._wanted = np.ones((len(self.core.learners), len(values)), dtype=bool)
-        self._learning, self._retained = learning, values.copy()
-
-    def learn(self, screened: Screened, time: int, new_record: bool) -> None:
-        record, block = screened.record, screened.block
-        rows = slice(time - self._start, time - self._start + len(block))
-        self._record[self._lead :][rows], self._retained[rows] = block, screened.retained
-        resting = self.tunes and screened.resting
-        if resting:
-            self._wanted[:, rows] = False
-        if new_record:
-            self.members.begin(block)
-        if self._learning and not resting:
-            self.members.learn(record, self._lead, time, 1.0)
-        else:
-            self.members.follow(block)
-
-    def absorb(self) -> Floats:
-        for wanted, learner in zip(self._wanted, self.core.learners, strict=True):
-            design, used = learner.encode(self._record, self._lead, self._start)
-            used[-len(wanted) :] &= wanted
-            learner.absorb(design, used)
-        return self._retained
+    def _flush(self) -> None:
+        for leader in self.leaders if self._run else ():
+            leader.learn(self._run, 1.0, 1.0)  # type: ignore[arg-type]
+        self._run = None

@@ -1,22 +1,21 @@
 """A stream whose outputs may be measured long before they are known."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats, single_threaded_blas
+from streamgp.compiled import Floats, single_threaded_blas
+from streamgp.models.corrected import Corrected
 from streamgp.models.ensemble import Ensemble
-from streamgp.models.interface import State
+from streamgp.models.interface import Forecaster, State
 from streamgp.online.correction import Correction
-from streamgp.online.free_run import simulating
-from streamgp.online.segments import spread_of
+from streamgp.online.entry import joined
 from streamgp.online.stream import Stream
 from streamgp.signals.checks import check_count
 
 LONGEST_AGE = 10_000  # samples
 _LATELY, _DENSE = 16, 0.6  # an output is rare with a smaller share of so many samples
-_GAPS = 8  # the latest, which show the spacing of an output's values
 
 
 @dataclass(eq=False)
@@ -32,11 +31,11 @@ class LateStream(Stream):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._corrections: dict[int, tuple[int, Correction]] = {}  # by output, with the spacing
+        self._correction: Correction | None = None
 
     @classmethod
     def of(cls, stream: Stream, wait: int = 0, pending: Floats | None = None) -> "LateStream":
-        """The stream itself if it is one. Otherwise it takes over the stream's supervisor."""
+        """The stream itself if it is one. Otherwise it takes over what that has learned."""
         if isinstance(stream, LateStream):
             return stream
         saved = stream.saved()
@@ -75,24 +74,21 @@ class LateStream(Stream):
         if (row := self._first + time - self.time) >= max(self._first - self.age, 0):
             self._buffer[row, outputs], self._live = known, None
             if time < self.time:
-                self.lead, self.history = self._buffer[: self._first].copy(), self.history.copy()
-                self.history[row, outputs] = known
-        segments = self.supervisor.kept.segments
-        for i, segment in enumerate(segments):
-            if segment.start <= time < segment.stop:
-                amended = segment.values.copy()  # a merged model shares its segments
-                amended[time - segment.start, outputs] = known
-                segments[i] = replace(segment, values=amended, spread=spread_of(amended))
-                self._corrections = {}
+                self.lead, self.filled = self._buffer[: self._first].copy(), self.filled.copy()
+                self.filled[row, outputs] = known
+        if time < self.time:
+            for output, value in zip(outputs.tolist(), known.tolist(), strict=True):
+                self.kept.put(output, np.array([time]), value)
+            self._correction = self._live = None
 
     def close_block(self) -> None:
         if self._stop < self._limit:  # not a point of the grid: the caller wants all learned
             self._release(len(self.pending))
         super().close_block()
-        self._corrections = {}
+        self._correction = None
 
-    def widened(self, count: int) -> Stream:
-        wider = super().widened(count)
+    def with_inputs(self, count: int) -> Stream:
+        wider = super().with_inputs(count)
         assert isinstance(wider, LateStream)
         wider.pending = np.pad(self.pending, ((0, 0), (0, count)), constant_values=np.nan)
         return wider
@@ -104,50 +100,55 @@ class LateStream(Stream):
 
     # Predicting
 
-    def snapshot(self) -> tuple[Ensemble, State]:
-        model, state = super().snapshot()
+    def snapshot(self) -> tuple[Forecaster, State]:
+        if corrected := self._corrected():
+            return corrected
+        model, state = self.live.leaders.snapshot(self._stop)
         if not self.age and self._stop == self._first and len(self.pending):
             state = model.start(self.pending[:1])
         return model, model.run(state, self.pending)[1]
 
-    def predict_next(self, inputs: list[float], with_variance: bool) -> list[tuple[float, float]]:
-        with single_threaded_blas():
-            sample = np.array([[np.nan] * self._outputs + inputs])
-            mean, variance = self.forecast(sample, with_variance)
+    def predict_next(
+        self, inputs: list[float], with_variance: bool, pooled: bool
+    ) -> list[tuple[float, float]]:
+        mean, variance = self.forecast(np.array([[np.nan] * self._count + inputs]), with_variance, pooled)
         variance = mean if variance is None else variance
         return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
 
-    def forecast(self, future: Floats, with_variance: bool) -> tuple[Floats, Floats | None]:
-        measured = ~np.isnan(self._buffer[: self._stop, : self._outputs])
-        lately = measured[-max(min(_LATELY, self.age + self._stop - self._first), 1) :]
-        since, corrected = np.concatenate([self._open_rows, self.pending]), {}
-        for output in np.flatnonzero(lately.mean(axis=0) < _DENSE).tolist():
-            correction = self._correction(output, _spacing(measured[:, output]))
-            if found := correction and correction.moments(since, future, with_variance):
-                corrected[output] = found
-        mean, variance = np.empty((2, len(future), self._outputs))
-        if len(corrected) < self._outputs:
-            mean, own = super().forecast(future, with_variance)
-            variance = variance if own is None else own
-        for output, found in corrected.items():
-            mean[:, output], variance[:, output] = found
+    def forecast(
+        self, future: Floats, with_variance: bool, pooled: bool = True
+    ) -> tuple[Floats, Floats | None]:
+        with single_threaded_blas():
+            return self._moments(future, with_variance, pooled)
+
+    def _moments(self, future: Floats, with_variance: bool, pooled: bool) -> tuple[Floats, Floats | None]:
+        mean, variance = np.empty((2, len(future), self._count))
+        corrected = self._corrected()
+        own = list(corrected[0].errors) if corrected else []
+        if len(own) < self._count:
+            if pooled and (self.age or self._stop > self._first):
+                found = super().forecast(np.concatenate([self.pending, future]), with_variance)
+            else:
+                model, state = self.snapshot()
+                found = model.moments(state, future)
+            for part, each in zip((mean, variance), found, strict=True):
+                part[:] = np.nan if each is None else each[len(each) - len(future) :]
+        if corrected and own:
+            model, state = corrected
+            both = model.moments(state, future) if with_variance else model.run(state, future)[:1] * 2
+            mean[:, own], variance[:, own] = (each[:, own] for each in both)
         return mean, variance if with_variance else None
 
-    def _correction(self, output: int, spacing: int) -> Correction | None:
-        supervisor, segments = self.supervisor, self.supervisor.kept.segments
-        if not segments:
+    def _corrected(self) -> tuple[Corrected, State] | None:
+        """If any output is rare, and has enough values."""
+        count = max(min(_LATELY, self.age + self._stop - self._first), 1)
+        lately = ~np.isnan(self._buffer[self._stop - count : self._stop, : self._count])
+        if not (rare := np.flatnonzero(lately.mean(axis=0) < _DENSE).tolist()) or not self.kept.segments:
             return None
-        if self._corrections.get(output, [0])[0] != spacing:
-            models = (each.model() for each in (supervisor.core, *supervisor.members.learners))
-            model = simulating(Ensemble(list(models), supervisor.members.weights))
-            joins = self.age > 0 and segments[-1].stop == self.time
-            data = supervisor.kept.sample(self._outputs)
-            self._corrections[output] = spacing, Correction(model, data, joins, output, spacing)
-        return self._corrections[output][1]
-
-
-def _spacing(measured: Flags) -> int:
-    """The distance between the latest values, down to a power of 4 so that it seldom changes."""
-    times = np.flatnonzero(measured)[-_GAPS:]
-    distance = (len(measured) - times[0]) // len(times) if len(times) > 1 else len(measured) // 2
-    return 4 ** ((int(distance).bit_length() - 1) // 2)
+        if self._correction is None or self._correction.rare != rare:
+            core, members, weights, _ = joined(self.leaders)
+            model = Ensemble([each.model() for each in (core, *members)], weights)
+            joins = self.age > 0 and self.kept.segments[-1].stop == self.time
+            self._correction = Correction(model, rare, self.kept.sample(self._count), joins)
+        found = self._correction.at(np.concatenate([self._open_rows, self.pending]))
+        return found if found and found[0].errors else None

@@ -1,150 +1,153 @@
-"""Judge the retained samples again before a refit, with hindsight.
+"""The screening of a new block, and of the retained samples with hindsight before a refit."""
 
-The first samples met a model too young to judge them, and one block cannot show what a whole
-record does. The samples count as one plant: only a small part can disagree with the rest.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.models.lag_gp.model import LagGP
-from streamgp.models.lag_gp.step import WILD, WILD_SHARE
+from streamgp.models.core import WILD, WILD_SHARE
+from streamgp.models.interface import Model, without_gaps
 from streamgp.online import sensors
-from streamgp.online.outliers import Residuals, least_limits, typical, units
-from streamgp.online.screening import MATURE, can_judge
-from streamgp.selection.data import EstimationData
-from streamgp.selection.lag_gp.folds import fold_learners, leaving_out
+from streamgp.online.block import BLOCK, Block
+from streamgp.online.entry import Entry
+from streamgp.online.screening import EXTREME, Finding, Screen, usual
+from streamgp.selection.data import EstimationData, has_moved
 
-_PIECE = 1000  # rows after which the filter believes the record again; off the blocks' grid
-_MEMORABLE = range(MATURE, 8 * MATURE + 1)  # rows, of which a model can learn a burst by heart
-_CHUNK = 32  # rows
-_FEWEST_CHUNKS = 3  # of an upset
-# A ratio of typical errors, and the least error in standard deviations, that make an upset. A
-# stream can spare its opening more easily than a record any of its parts.
-_IN_A_RECORD, _IN_AN_OPENING = (3.5, WILD_SHARE), (2.0, WILD_SHARE / 10)
+MATURE = 512  # rows from which on a model knows what to expect of the plant
+_STILL = 0.1  # a signal's range at rest, in its standard deviations
+_DISTURBED = 2.0  # a ratio of mean square errors
 
 
-def review(
-    predictor: LagGP, sample: EstimationData, untested: int | None
-) -> Iterator[tuple[Flags, str]]:
-    """Flags (n, S) or (n, q) of what to set aside, each with its reason.
+class Screened(NamedTuple):
+    """A block in which what was bad has become gaps."""
 
-    Upsets are sought before sample `untested`. The later ones have passed the test for a change.
-    With None, the plant may just have changed, and only values that stand still are sought.
+    block: Block  # to learn. Wild values at its end, which may yet prove good, are gaps too
+    record: Floats  # the same with those values
+    filled: Floats  # that record without gaps
+    errors: Floats  # (n, q): the leaders' cores', one step ahead
+    resting: Flags  # (q,): whether it can teach an output nothing
+    findings: list[Finding]  # with sample numbers for rows; some may lie before the block
+
+
+def screen_block(judge: Model, leaders: Sequence[Entry], block: Block) -> Screened:
+    """The end of the block before is judged again, now that what followed it is known.
+
+    With no `leaders`, every value is believed.
     """
-    record, q = sample.record.copy(), sample.outputs
+    first, q, record = block.first, len(judge.outputs), block.record.copy()
+    back = max(min(BLOCK // 2, first - judge.memory, block.age), 0)
+    screen = Screen(judge, block.state(judge, back), record, first - back)
+    centre, spread = judge.scales(record.shape[1])
+    judges = [output for output, leader in enumerate(leaders) if leader.can_judge]
+    inputs = np.abs(record[first - back :, q:] - centre[q:]) > EXTREME * spread[q:]
+    if judges and inputs.any():
+        moved = np.flatnonzero(has_moved(*judge.scaling))
+        screen.stray_values(centre, spread, moved[moved >= q].tolist())
+    for output in judges:
+        values, noise = record[first - back :, output], leaders[output].noise_std
+        if repeats := (values[1:] == values[:-1]).any():
+            screen.copies(output)
+        large = np.abs(screen.errors[:, output]) > WILD / 3 * noise
+        if leaders[output].core.rows >= MATURE and (repeats or large.sum() >= sensors.LONG):
+            screen.failed_sensor(output, noise)
+        if large.any() and (np.abs(screen.errors[:, output]) > WILD * noise).any():
+            screen.bad_values(output, noise)
 
-    def blanked(wrong: Flags) -> Flags:
-        wrong &= ~np.isnan(record[:, : wrong.shape[1]])
-        record[:, : wrong.shape[1]][wrong] = np.nan
-        return wrong
-
-    if (record[1:, :q] == record[:-1, :q]).any():
-        for test, reason in ((sensors.held, "held"), (sensors.frozen, "failed")):
-            yield blanked(np.column_stack([test(record, o, q) for o in range(q)])), reason
-    if untested is None:
-        return
-    gross, is_output = blanked(sensors.gross(record, q)), np.arange(record.shape[1]) < q
-    yield gross & is_output, "outlier"
-    yield gross & ~is_output, "glitch"
-    if not can_judge(predictor) or gross.any():  # those have spoilt the model
-        return
-    pieces = list(_residuals(predictor, record, sample))
-    errors = np.full((len(record), q), np.nan)
-    for rows, piece in pieces:
-        errors[rows] = piece.errors
-    errors[sample.age < predictor.memory] = np.nan  # there the lags are only guessed
-    early, upsets = (sample.times < untested) & (sample.times >= 0), np.zeros(errors.shape, bool)
-    ratio, least = _IN_A_RECORD if early[-1] else _IN_AN_OPENING
-    for output, unit in enumerate(units(predictor) if early.any() else ()):
-        floor = max(least, sensors.resolution(record[:, output]) / unit)
-        found = _upsets(errors[:, output], record[:, q:], ratio, floor)
-        upsets[:, output] = found if early[-1] else early & np.logical_and.accumulate(found)
-    outliers, noise = np.zeros(errors.shape, dtype=bool), _noise(errors)
-    for rows, piece in pieces:
-        if (np.abs(piece.errors) > least_limits(noise)).any():
-            outliers[rows] = piece.bursts(piece.limits(np.maximum(noise, typical(piece.errors))))
-    yield blanked(upsets), "upset"
-    yield blanked(outliers), "outlier"
-    if len(sample) in _MEMORABLE:
-        yield blanked(_masked(predictor, record, sample)), "outlier"
-
-
-def _masked(predictor: LagGP, record: Floats, sample: EstimationData) -> Flags:
-    """Bursts that the model has learned by heart: each fold is judged by the others' weights."""
-    pairs = [(each.structure, each.active) for each in predictor.posteriors]
-    learners = [leaving_out(fold_learners(*pair, sample, record)) for pair in pairs]
-    found = np.zeros((len(record), sample.outputs), dtype=bool)
-    for (start, stop), *others in zip(sample.folds, *learners, strict=True):
-        judge = LagGP([each.posterior() for each in others])
-        noise = np.sqrt([each.noise for each in judge.posteriors])
-        for rows, piece in _residuals(judge, record, sample):
-            wild = (np.abs(piece.errors) > least_limits(noise)).any()
-            if wild and rows.start < stop and start < rows.stop:
-                limits = piece.limits(np.maximum(noise, typical(piece.errors)))
-                found[rows] |= piece.beyond_doubt(piece.bursts(limits), noise)
-    return found
+    rows = slice(first - back, None)
+    latest = without_gaps(record[rows], screen.means, block.filled[max(rows.start - 1, 0)])
+    filled = np.concatenate([block.filled[: rows.start], latest])
+    resting, disturbed = _resting(screen, leaders, block._replace(record=record), filled)
+    kept, findings = record.copy(), []
+    for signal, reason, places in screen.findings:
+        if reason == "open":
+            kept[places, signal] = block.record[places, signal]
+        else:
+            findings.append(Finding(signal, reason, places + block.time - first))
+    for output in np.flatnonzero(disturbed).tolist():  # these values stay, but are not retained
+        measured = np.flatnonzero(~np.isnan(kept[first:, output]))
+        findings.append(Finding(output, "disturbed", block.time + measured))
+    filled = np.where(np.isnan(kept), filled, kept)
+    learned = Block(record, filled[:first], block.time, block.age)
+    return Screened(learned, kept, filled, screen.errors[first:], resting, findings)
 
 
-def _residuals(
-    predictor: LagGP, record: Floats, sample: EstimationData
-) -> Iterator[tuple[slice, Residuals]]:
-    lead = max(predictor.memory, sensors.LONG)
+def _resting(screen: Screen, leaders: Sequence[Entry], block: Block, filled: Floats) -> tuple[Flags, Flags]:
+    """Whether inputs that once moved have long stood still, and the model expects no motion.
+
+    Weights that went on learning there would take a slow disturbance for the plant. A disturbed
+    block is set aside, so that no refit does either.
+    """
+    q, record, (centre, gains) = len(screen.judge.outputs), block.record, screen.judge.scaling
+    resting = np.full(q, (record[-1] == record[0]).all() and (record == record[0]).all())
+    disturbed = np.zeros(q, dtype=bool)
+    inputs = filled[:, q : len(gains)] * gains[q:]
+    if block.age < block.first or (np.abs(inputs[0] - inputs[-1]) > _STILL).any():
+        return resting, disturbed
+    if len(gains) < filled.shape[1] or not has_moved(centre, gains)[q:].any():
+        return resting, disturbed
+    if (np.ptp(inputs, axis=0) > _STILL).any() or np.isnan(record[:, q:]).all(axis=1).mean() > 0.25:
+        return resting, disturbed
+    for output, leader in enumerate(leaders):
+        late = screen.free_run(output, block.first, len(record))[len(block.values) // 2 :]
+        if leader.core.rows >= MATURE and np.ptp(late) * gains[output] <= _STILL / 10:
+            resting[output], errors = True, screen.errors[block.first :, output]
+            limit = max(_DISTURBED * leader.noise_std**2, (_STILL / 10 / gains[output]) ** 2)
+            disturbed[output] = np.nansum(errors**2 - limit) > 0
+    return resting, disturbed
+
+
+def review(judge: Model, leaders: Sequence[Entry], sample: EstimationData, whole: bool) -> list[Finding]:
+    """What is bad in the retained samples, by sample number.
+
+    The first of them met a model too young to judge them, and one block cannot show a long upset.
+    Unless the record is `whole`, a stretch that goes on to its end may be a change of plant.
+    """
+    record, screens = sample.record.copy(), []
+    low, centre, high = _ranges(record)
     for span in sample.spans:
         # At rest at the median, since the first value may be the wrong one.
         opening = np.sort(record[span][:3], axis=0)[min(1, span.stop - span.start - 1), None]
-        history = predictor.at_rest(opening, lead)
-        before = np.full_like(history, np.nan)
-        for start in range(span.start, span.stop, _PIECE):
-            rows = slice(start, min(start + _PIECE, span.stop))
-            piece = Residuals.of(predictor, history, np.concatenate([before, record[rows]]))
-            before = piece.record[-lead:]
-            history = np.clip(np.nan_to_num(piece.filled[-lead:]), -1e100, 1e100)
-            yield rows, piece
+        screens.append(screen := Screen(judge, judge.start(opening), record[span], 0))
+        screen.stray_values(centre, (high - low) / 2, np.flatnonzero(high > low).tolist())
+    spoilt = any(screen.findings for screen in screens)  # such values have ruined the judge
+    for output, leader in enumerate(leaders):
+        for screen in screens:
+            screen.copies(output)
+        if leader.can_judge and not spoilt:
+            _review_output(screens, output, whole)
+    return [
+        Finding(signal, reason, sample.times[span][rows])
+        for screen, span in zip(screens, sample.spans, strict=True)
+        for signal, reason, rows in screen.findings
+        if reason != "open"
+    ]
 
 
-def _noise(errors: Floats) -> Floats:
-    """(q,): the root mean square of those errors that are not wild beside it.
+def _review_output(screens: list[Screen], output: int, whole: bool) -> None:
+    judge = screens[0].judge
+    errors = np.concatenate([screen.errors[:, output] for screen in screens])
+    noise = usual(errors, spread := 1.0 / judge.scaling[1, output])
+    limit, q = max(WILD / 2 * noise, WILD_SHARE * spread), len(judge.outputs)
+    stretches = [screen.stretches(output, limit) for screen in screens]
+    calm = [screen.record[:, q:].copy() for screen in screens]
+    for inputs, own in zip(calm, stretches, strict=True):
+        for start, stop in own:
+            inputs[start:stop] = np.nan
+    for screen in screens:
+        screen.failed_sensor(output, noise)
+        screen.bad_values(output, noise)
+        for start, stop in screen.stretches(output, limit):
+            ended = whole or screen is not screens[-1] or stop < len(screen.record) - sensors.LONG
+            if ended and sensors.within(screen.record[start:stop, q:], np.concatenate(calm)):
+                screen.blank(output, "upset", np.arange(start, stop))
 
-    From the median upwards, it takes in a heavy tail, and stops where wild values stand apart.
-    """
-    noise, sizes = typical(errors), np.abs(errors)
-    for _ in range(8):
-        tame = sizes <= np.maximum(WILD / 2 * noise, WILD_SHARE)
-        squares = np.where(tame, sizes, 0.0) ** 2
-        noise = np.sqrt(squares.sum(axis=0) / np.maximum(tame.sum(axis=0), 1))
-    return noise
 
-
-def _upsets(errors: Floats, inputs: Floats, ratio: float, least: float) -> Flags:
-    """Stretches that the model explains far worse than twice as many rows with inputs alike."""
-    found, count = np.zeros(len(errors), dtype=bool), len(errors) // _CHUNK
-    if count < 3 * _FEWEST_CHUNKS or not inputs.shape[1]:
-        return found
-    chunks = np.sort(np.abs(errors[: count * _CHUNK]).reshape(count, _CHUNK), axis=1)
-    measured = np.count_nonzero(~np.isnan(chunks), axis=1)
-    sizes = np.where(measured >= _CHUNK // 4, chunks[np.arange(count), measured // 2], np.nan)
-    if np.isnan(sizes).all():
-        return found
-    bad = sizes > max(ratio * np.nanmedian(sizes), least)
-    if not bad.any() or bad.sum() > count / 3:
-        return found
-    steps = np.nan_to_num(np.abs(np.diff(inputs, axis=0, prepend=inputs[:1])))
-    motion = steps[: count * _CHUNK].reshape(count, _CHUNK, -1).mean(axis=1)
-    for first, last in sensors.runs(bad, bridge=1):
-        if bad[first:last].sum() < _FEWEST_CHUNKS:
-            continue
-        own = motion[first:last].mean(axis=0)
-        alike = (motion >= 0.7 * own).all(axis=1) & ~np.isnan(sizes)
-        if (alike & ~bad).sum() < 2 * (last - first):
-            continue
-        good = inputs[: count * _CHUNK][np.repeat(alike & ~bad, _CHUNK)]
-        known = sensors.familiar(inputs[first * _CHUNK : last * _CHUNK], good).mean() > 0.9
-        if known and np.nanmedian(sizes[first:last]) > ratio * np.median(sizes[alike]):
-            # Its ends lie within the neighbours, and unscored rows next to it may belong to it.
-            scored = np.flatnonzero(~np.isnan(sizes[: max(first - 1, 0)]))
-            start = (scored[-1] + 1) * _CHUNK if len(scored) else 0
-            found[start : (last + 1) * _CHUNK if last + 1 < count else None] = True
+def _ranges(record: Floats) -> Floats:
+    """(3, S): each signal's third lowest level, its median and its third highest level."""
+    found = np.zeros((3, record.shape[1]))
+    for column, values in zip(found.T, record.T, strict=True):
+        if len(levels := np.unique(values[~np.isnan(values)])):
+            column[:] = levels[len(levels) // 2]
+            column[::2] = levels[[2, -3]] if len(levels) >= 16 else levels[[0, -1]]
     return found

@@ -1,212 +1,212 @@
-"""Judge one block before it is learned. Nothing is remembered, so partitions are judged alike."""
+"""Find bad values and failed sensors, by the errors of the leading model.
 
+Nothing is remembered, so a block of the stream, the retained samples before a refit and a
+partition of a record are all judged alike. What is found becomes a gap.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats
-from streamgp.models.lag_gp.model import LagGP
-from streamgp.models.lag_gp.step import LONGEST_GLITCH, WILD, WILD_SHARE, Reading
+from streamgp.compiled import Floats, Ints
+from streamgp.dependence.whitening import INPUT_FLOOR, innovations
+from streamgp.models.core import LONGEST_GLITCH, WILD, WILD_SHARE
+from streamgp.models.interface import Model, State
 from streamgp.online import sensors
-from streamgp.online.ledger import Ledger
-from streamgp.online.outliers import (
-    EXTREME,
-    FAR,
-    Residuals,
-    deviations,
-    least_limits,
-    typical,
-    units,
-)
+from streamgp.online.block import BLOCK
+from streamgp.online.sensors import LONG
 from streamgp.selection.data import has_moved
+from streamgp.selection.validation import rms
 
-MATURE = 512  # rows from which on a model knows what to expect of the plant
-_FEWEST_ROWS = 12  # to call a value wrong
-_CHANCE = 0.1  # the share of repeated values that any digitised signal may have
-_STILL = 0.1  # a signal's range at rest, in its standard deviations
-_DISTURBED = 2.0  # a ratio of mean square errors
-
-
-class Screened(NamedTuple):
-    """A block after the screening. What was wrong in it has become gaps."""
-
-    record: Floats  # the samples before the block, and then the block (n, S)
-    filled: Floats  # the same with its gaps filled
-    errors: Floats  # (n, q): the innovations, in each output's standard deviations
-    resting: bool  # whether it can teach the weights nothing new
-    retained: Floats  # (n, S): the block as refits should see it
-    readings: list[Reading]  # how to take each output's next values
-
-    @property
-    def first(self) -> int:
-        return len(self.record) - len(self.errors)
-
-    @property
-    def block(self) -> Floats:
-        return self.record[self.first :]
+FAR, EXTREME = 4.0, 8.0  # standard deviations of a signal
+_ABRUPT = 3.0  # a ratio of errors
+_FOLLOWING = 7  # samples
+_MAD = 1.4826  # a Gaussian's standard deviation over its median absolute value
+_SURE = 3.0  # standard errors
 
 
-def can_judge(predictor: LagGP) -> bool:
-    """Whether the model has seen enough to call a value wrong."""
-    posteriors = predictor.posteriors
-    moved = has_moved(*predictor.scaling[:, : len(posteriors)]).any()
-    return bool(moved) and max(posterior.rows for posterior in posteriors) >= _FEWEST_ROWS
+class Finding(NamedTuple):
+    signal: int
+    reason: str  # see `ledger.REASONS`; "open" for wild values whose end is not in sight
+    rows: Ints
 
 
-def screen(
-    predictor: LagGP, history: Floats, record: Floats, time: int, ledger: Ledger
-) -> Screened:
-    """Blank what is wrong in the block: record[len(history):], which starts at sample `time`."""
-    found, q = Residuals.of(predictor, history, record), len(predictor.posteriors)
-    block, readings = found.block, [Reading.SOUND] * q
-    if not can_judge(predictor):
-        return Screened(record, found.filled, found.errors, _is_constant(record), block, readings)
+class Screen:
+    """The rows of a record (n, S) from `first` on, which are blanked in place."""
 
-    def blank(wrong: Flags, reason: str) -> Residuals:
-        if not wrong.any():
-            return found
-        for signal in np.flatnonzero(wrong.any(axis=0)).tolist():
-            ledger.set_aside(signal, reason, time + np.flatnonzero(wrong[:, signal]))
-            if reason == "held":
-                readings[signal] = Reading.HELD
-            elif reason == "failed" and wrong[-LONGEST_GLITCH:, signal].any():
-                readings[signal] = Reading.FAILED
-        block[:, : wrong.shape[1]][wrong] = np.nan
-        return Residuals.of(predictor, history, record)
+    def __init__(self, judge: Model, state: State, record: Floats, first: int) -> None:
+        """`state` is the judge's after record[:first]."""
+        self.judge, self.record, self.findings = judge, record, list[Finding]()
+        self._state, self._first, self._outputs = state, first, len(judge.outputs)
+        self._centre, self._spread = judge.scales(record.shape[1])
+        known = judge.scaling.shape[1]  # any motion of an input that has never moved is extreme
+        self._spread[self._outputs : known] *= np.where(has_moved(*judge.scaling), 1.0, 1e-9)[self._outputs :]
+        self.errors = np.full((len(record), self._outputs), np.nan)
+        self._predict()
 
-    noise = np.sqrt([posterior.noise for posterior in predictor.posteriors])
-    # A young model is trusted only with lone, gross values; the review does the rest.
-    young = np.array([posterior.rows < MATURE for posterior in predictor.posteriors])
-    repeats = np.count_nonzero(block[1:, :q] == block[:-1, :q])
-    if repeats > _CHANCE * len(block) or (repeats and np.isnan(record[:, :q]).any()):
-        copies = [sensors.held(record, output, q)[len(history) :] for output in range(q)]
-        found = blank(np.column_stack(copies), "held")
-        found = blank(_stuck(found, noise) & ~young, "failed")
-    if (np.abs(found.errors) > least_limits(noise)).any():  # rare, so costly tests wait until here
-        found = blank(_unanswered(found, noise, bool(young.any())), "glitch")
-        found = blank(_dead(found, noise) & ~young, "failed")
-        found = blank(_outliers(found, noise, young), "outlier")
+    def blank(self, signal: int, reason: str, rows: Ints) -> None:
+        rows = rows[(rows >= self._first) & ~np.isnan(self.record[rows, signal])]
+        if len(rows):
+            self.findings.append(Finding(signal, reason, rows))
+            self.record[rows, signal] = np.nan
+            self._predict()
 
-    resting, retained = _is_at_rest(found), block
-    if resting:
-        retained, squares = block.copy(), np.square(found.errors)
-        for output, (measured, level) in enumerate(zip(~np.isnan(squares.T), noise, strict=True)):
-            limit = max(_DISTURBED * level**2, (WILD_SHARE / WILD) ** 2)
-            if squares[measured, output].sum() > limit * measured.sum():
-                ledger.set_aside(output, "disturbed", time + np.flatnonzero(measured))
-                retained[:, output] = np.nan
-    resting = resting or _is_constant(record)
-    return Screened(record, found.filled, found.errors, resting, retained, readings)
+    def free_run(self, output: int, start: int, stop: int) -> Floats:
+        """What the judge expects of an output in some rows, were it missing in all of them."""
+        rows = self.record[self._first : stop].copy()
+        rows[start - self._first :, output] = np.nan
+        return self.judge.ahead(self._state, rows, 1)[start - self._first :, output]
 
+    def copies(self, output: int) -> None:
+        self.blank(output, "held", np.flatnonzero(sensors.held(self.record, output, self._outputs)))
 
-def free_run(found: Residuals, start: int, output: int | slice) -> Floats:
-    """What the model expects of an output in the block, were it missing from row `start` on."""
-    block = found.block.copy()
-    block[start:, : found.errors.shape[1]][:, output] = np.nan
-    return found.predictor.fill(found.history, block)[0][:, output]
+    def stray_values(self, centre: Floats, spread: Floats, signals: Sequence[int]) -> None:
+        """The rule for bad values where no model predicts the signal, or none can be trusted.
 
+        A few values, or one code, lie far outside the rest, and nothing answers or explains them.
+        """
+        q, sizes = self._outputs, np.abs(self.record - centre) / np.where(spread > 0, spread, np.inf)
+        for signal in signals:
+            for start, stop in sensors.runs(sizes[:, signal] > EXTREME):
+                own, brief = sizes[start:stop, signal], stop - start <= LONGEST_GLITCH
+                near = sizes[max(start - sensors.ECHO, 0) : stop + sensors.ECHO]
+                others = near[:, signal][near[:, signal] <= EXTREME]
+                code = own.min() > EXTREME**2 and not np.ptp(own)
+                apart = FAR * others.max(initial=0.0) < own.min()
+                echo = near[:, q:] if signal < q else sizes[start : stop + sensors.ECHO, :q]
+                if (brief or code) and apart and not (echo > FAR).any():
+                    reason = "outlier" if signal < q else "glitch"
+                    is_open = len(sizes) - start < LONG  # the answer may be yet to come
+                    self.blank(signal, "open" if is_open else reason, np.arange(start, stop))
 
-def _stuck(found: Residuals, noise: Floats) -> Flags:
-    """Long runs of one value from which the model's free run is far, and not as if clipped."""
-    wrong, (_, q) = np.zeros(found.errors.shape, dtype=bool), found.errors.shape
-    for output, unit in enumerate(units(found.predictor)):
-        values, signal = found.block[:, output], found.record[:, output]
+    def failed_sensor(self, output: int, noise: float) -> None:
+        """The test for a dead sensor, on long runs of one value or of large errors."""
+        values = self.record[:, output]
         for start, stop in sensors.constant_runs(values):
-            limit, level = max(found.limits(noise)[output], 0.5), values[start]
-            apart = (free_run(found, start, output)[start:stop] - level) / unit
-            if level == np.nanmax(signal):
-                apart = np.minimum(apart, 0.0) if level > np.nanmin(signal) else apart
-            elif level == np.nanmin(signal):
-                apart = np.maximum(apart, 0.0)
-            driven = (np.abs(np.diff(found.block[start:stop, q:], axis=0)) > 0).any()
-            far = np.quantile(np.abs(apart), 0.9) > (limit if driven else max(limit, EXTREME))
-            known = not found.excuses(output)[start:stop].all()
-            if far and known and _may_be_coarse(found, output, start):
-                far = np.median(np.abs(found.errors[start:stop, output])) > limit / 2
-            wrong[start:stop, output] = far and known
-    return wrong
+            before = values[max(start - BLOCK, 0) : stop + BLOCK]
+            large = np.abs(self.errors[start:stop, output]) > _SURE * noise
+            if stop > self._first and (large.mean() > 0.5 or not sensors.is_coarse(before)):
+                self._test_answer(output, max(start, self._first), stop, noise)
+        for start, stop in self.stretches(output, _SURE * noise):
+            if stop - start >= 4 * LONG:
+                self._test_answer(output, start, stop, noise)
+
+    def stretches(self, output: int, limit: float) -> list[tuple[int, int]]:
+        """Start and stop of each long run in which most errors are beyond a limit."""
+        sizes = np.abs(self.errors[:, output])
+        large, runs = sizes > limit, sensors.runs(sizes > limit, bridge=LONG // 2)
+        return [
+            (a, b)
+            for a, b in runs
+            if large[a:b].sum() >= max(LONG, np.count_nonzero(sizes[a:b] <= limit))
+        ]
+
+    def bad_values(self, output: int, noise: float) -> None:
+        """The rule for bad values: a run of wild ones is bad if what follows is explained without it.
+
+        After a spike or a burst, the output is at once where the model would have had it. A real
+        jump persists or dies away by degrees, and is believed.
+        """
+        judge, record, errors = self.judge, self.record, self.errors[:, output]
+        step = min(sensors.resolution(record[:, output]), _SURE * self._spread[output])
+        least = max(WILD * noise, WILD_SHARE * self._spread[output], 1.5 * step)
+        state, at, t, found = self._state, self._first, self._first, {"outlier": [], "open": []}
+        while len(wild := np.flatnonzero(np.abs(errors[t:]) > least)):
+            t += int(wild[0])
+            state, at, rows = judge.run(state, record[at:t])[1], t, record[t : t + BLOCK]
+            around = self.errors[max(t - BLOCK // 2, 0) : t + BLOCK // 2, output]
+            limit = max(least, WILD * typical(around))
+            without = rows.copy()
+            without[:, output] = np.nan
+            sizes = np.abs(rows[:, output] - judge.ahead(state, without, 1)[:, output])
+            end = int(np.append(np.flatnonzero(sizes <= limit), len(rows))[0])
+            smallest = np.fmin.reduce(sizes[:end], initial=np.inf)
+            if end == len(rows):
+                reason = "open" if len(record) - t <= BLOCK // 2 else None
+            else:
+                back = min(smallest / _ABRUPT, abs(errors[t + end]) + limit / _ABRUPT)
+                later = max(sizes[end], typical(sizes[end : end + _FOLLOWING]) / _MAD)
+                reason = "outlier" if end and later < back else None
+            if reason and sizes[0] > self._excuse(state, output, t):
+                found[reason] += (t + np.flatnonzero(~np.isnan(sizes[:end]))).tolist()
+                rows[:end, output] = np.nan
+                errors[t : t + BLOCK] = rows[:, output] - judge.ahead(state, rows, 1)[:, output]
+            t += 1
+        if blanked := [Finding(output, why, np.array(rows)) for why, rows in found.items() if rows]:
+            self.findings += blanked
+            self._predict()
+
+    def _predict(self) -> None:
+        rows = self.record[self._first :]
+        means = self.judge.ahead(self._state, rows, 1)
+        self.means = np.fmin(np.fmax(means, -1e120), 1e120)
+        np.subtract(rows[:, : self._outputs], self.means, out=self.errors[self._first :])
+
+    def _excuse(self, state: State, output: int, t: int) -> float:
+        """How large the error at row t may be the model's own: the more, the rarer its inputs."""
+        q, spread, lately = self._outputs, self._spread[output], max(t - self.judge.memory, 0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            variance = self.judge.moments(state, self.record[t : t + 1])[1][0, output]
+        inputs = np.abs(self.record[lately : t + 1] - self._centre)[:, q:] / self._spread[q:]
+        size = np.fmax.reduce(inputs, axis=None, initial=0.0)
+        unknown = t < self.judge.memory or np.isnan(inputs).any()
+        for values in self.record[max(t - 2 * BLOCK, 0) : t + 1, q:].T:
+            news = np.nan_to_num(innovations(values, INPUT_FLOOR)) ** 2
+            unknown |= news[lately - t - 1 :].max() > EXTREME**2 * news.mean() + 1e-9
+        rare = np.inf if size > EXTREME else size**2 / FAR * (size > FAR)
+        return max(np.fmin(WILD * np.sqrt(variance), FAR * spread), max(FAR * unknown, rare) * spread)
+
+    def _test_answer(self, output: int, start: int, stop: int, noise: float) -> None:
+        """Blank the rows if the judge expects the output to move, and it follows no input."""
+        measured, expected = self.record[start:stop, output], self.free_run(output, start, stop)
+        known, q = ~np.isnan(measured), self._outputs
+        measured, expected = measured[known], expected[known]
+        driven = (np.abs(np.diff(self.record[start:stop, q:], axis=0)) > 0).any()
+        if len(measured) < LONG or not driven or not (np.abs(expected) < 1e100).all():
+            return
+        if not np.ptp(measured):
+            level, values = measured[0], self.record[:, output]
+            # At the end of its range the output may be saturated, whatever is expected beyond.
+            low, high = (level if level == end(values) else None for end in (np.nanmin, np.nanmax))
+            expected = expected if low == high else np.clip(expected, low, high)
+            apart = np.quantile(np.abs(expected - level), 0.9)
+            failed = apart > max(_SURE * noise, self._spread[output] / 2)
+        else:
+            failed = _is_unrelated(measured, expected, noise) and not sensors.depends_on_inputs(
+                self.record, output, q, slice(start, stop)
+            )
+        if failed:
+            self.blank(output, "failed", np.arange(start, stop))
 
 
-def _may_be_coarse(found: Residuals, output: int, start: int) -> bool:
-    """Whether the output came to row `start` of the block by about its resolution, if at all."""
-    before = found.record[: len(found.history) + start + 1]
-    steps = np.abs(np.diff(before[:, output]))
-    if not (steps > 0).any():  # after a gap, the sensor has been out already
-        return bool(np.isnan(before[:-1]).all() or not np.isnan(steps).all())
-    return bool(steps[steps > 0][-1] <= sensors.COARSE * sensors.resolution(before[:, output]))
+def _is_unrelated(measured: Floats, expected: Floats, noise: float) -> bool:
+    """Whether the slope of one on the other is surely not 1, and may be 0.
 
-
-def _unanswered(found: Residuals, noise: Floats, young: bool) -> Flags:
-    """An input's few or equal values that make the model err wildly, as no output answers them.
-
-    To a young model, or short of absurd in an input that moves by steps, equal values may as well
-    be a step that a slow plant has yet to answer.
+    Both are first whitened by the measured values' own correlation from sample to sample.
     """
-    wrong, q, predictor = np.zeros(found.block.shape, dtype=bool), len(noise), found.predictor
-    sizes = deviations(predictor.scaling, found.block)
-    if (typical(sizes[:, :q]) > FAR).any():
-        return wrong
-    wild = np.abs(found.errors) > least_limits(noise)
-    read = {signal for output in range(q) for signal, _ in predictor.reads(output) if signal >= q}
-    for signal in read:
-        values, extreme = found.block[:, signal], sizes[:, signal] > EXTREME
-        for start, stop in sensors.runs(extreme):
-            after = slice(start, stop + predictor.memory)
-            before = found.record[: len(found.history) + start, signal]
-            absurd = sizes[start, signal] > EXTREME**2
-            step = young or (not absurd and sensors.constant_runs(before))
-            if stop - start <= LONGEST_GLITCH or (not step and np.ptp(values[start:stop]) == 0):
-                felt = wild[after].any() or absurd
-                others = deviations(predictor.scaling, found.filled)[:, signal]
-                usual = others[others <= EXTREME].max(initial=_STILL * extreme.all())
-                apart = _STILL <= usual < sizes[start, signal] / FAR
-                answered = (sizes[after, :q] > FAR).any()
-                wrong[start:stop, signal] = felt and apart and not answered
-    return wrong
-
-
-def _dead(found: Residuals, noise: Floats) -> Flags:
-    """Long runs of mostly wild values that are mere noise, where the model expects a response."""
-    wrong, limits = np.zeros(found.errors.shape, dtype=bool), found.limits(noise)
-    wild, q = np.abs(found.filtered(limits)) > limits, len(noise)
-    for output, unit in enumerate(units(found.predictor)):
-        for start, stop in sensors.runs(wild[:, output], bridge=sensors.LONG // 4):
-            if wild[start:stop, output].sum() < max(sensors.LONG, (stop - start) / 3):
-                continue
-            rows = start + np.flatnonzero(~np.isnan(found.errors[start:stop, output]))
-            expected = free_run(found, start, output)[rows].std() / unit > limits[output] / 3
-            values = found.block[rows, output] - np.median(found.block[rows, output])
-            white = np.mean(np.sign(values[1:]) != np.sign(values[:-1])) > 0.35
-            if expected and white and not found.excuses(output)[rows].all():
-                everywhere = len(found.history) + rows
-                wrong[rows, output] = sensors.is_noise(found.record, output, q, everywhere, True)
-    return wrong
-
-
-def _outliers(found: Residuals, noise: Floats, young: Flags) -> Flags:
-    """Bursts that are wild beside the block's other errors, and beyond what the model doubts."""
-    lately = np.minimum(typical(found.errors), typical(found.filtered(found.limits(noise))))
-    wrong = found.bursts(np.maximum(found.limits(np.maximum(noise, lately)), young * FAR))
-    for output in np.flatnonzero(young):
-        for start, stop in sensors.runs(wrong[:, output]):
-            wrong[start:stop, output] = stop - start <= LONGEST_GLITCH
-    return found.beyond_doubt(wrong, noise)
-
-
-def _is_at_rest(found: Residuals) -> bool:
-    """Whether inputs that once moved have long stood still, and the model expects no motion."""
-    predictor, q = found.predictor, found.errors.shape[1]
-    inputs, (offsets, gains) = found.filled[:, q:], predictor.scaling[:, q:]
-    if len(gains) < inputs.shape[1] or (np.abs(inputs[0] - inputs[-1]) * gains > _STILL).any():
+    both = np.array([measured - measured.mean(), expected - expected.mean()])
+    pole = both[0, 1:] @ both[0, :-1] / (both[0] @ both[0])
+    y, x = both[:, 1:] - pole * both[:, :-1]
+    if not rms(both[1]) > _SURE * noise:
         return False
-    if not has_moved(offsets, gains).any() or (np.ptp(inputs, axis=0) * gains > _STILL).any():
-        return False
-    mature = min(posterior.rows for posterior in predictor.posteriors) >= MATURE
-    if not mature or np.isnan(found.record[:, q:]).all(axis=1).mean() > 0.25:
-        return False
-    late = free_run(found, 0, slice(None))[len(found.errors) // 2 :]
-    return bool((np.ptp(late, axis=0) <= _STILL / 10 * units(predictor)).all())
+    slope = x @ y / (x @ x)
+    error = rms(y - slope * x) / np.sqrt(x @ x)
+    return bool(abs(slope) < (_SURE + 1) * error < 0.5)
 
 
-def _is_constant(record: Floats) -> bool:
-    return bool((record[-1] == record[0]).all() and (record == record[0]).all())
+def typical(errors: Floats) -> float:
+    """The standard deviation that the median size of the errors stands for."""
+    sizes = np.abs(errors[~np.isnan(errors)])
+    return _MAD * float(np.median(sizes)) if len(sizes) else 0.0
+
+
+def usual(errors: Floats, spread: float) -> float:
+    """The RMS of those errors that are not wild beside it.
+
+    From the median upwards, it takes in a heavy tail, and stops where wild values stand apart.
+    """
+    noise, sizes = typical(errors), np.abs(errors)
+    for _ in range(8):
+        noise = rms(sizes[sizes <= max(WILD / 2 * noise, WILD_SHARE * spread)])
+    return noise

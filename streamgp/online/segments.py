@@ -71,13 +71,13 @@ class RetainedSegments:
         if new_record:
             last.breaks.append(time)
 
-    def blank(self, signal: int, times: Ints) -> None:
-        """Turn a signal into gaps at these rising sample numbers."""
+    def put(self, signal: int, times: Ints, value: float) -> None:
+        """Overwrite a signal at these rising sample numbers."""
         for i, segment in enumerate(self.segments):
             first, last = times.searchsorted([segment.start, segment.stop])
             if last > first:
                 values = segment.values.copy()  # a merged model shares its segments
-                values[times[first:last] - segment.start, signal] = np.nan
+                values[times[first:last] - segment.start, signal] = value
                 self.segments[i] = replace(segment, values=values, spread=spread_of(values))
 
     def drop_unmeasured(self, outputs: int, before: int) -> None:
@@ -92,7 +92,7 @@ class RetainedSegments:
                 breaks = [time for time in segment.breaks if time >= start]
                 self.segments[i] = Segment(start, values, breaks, segment.lot, spread_of(values))
 
-    def widen(self, count: int) -> None:
+    def add_signals(self, count: int) -> None:
         """Append signals that have been missing so far."""
         for segment in self.segments:
             segment.values = np.pad(segment.values, ((0, 0), (0, count)), constant_values=np.nan)
@@ -117,6 +117,16 @@ class RetainedSegments:
             run.insert(0, earlier)
         start = max([run[0].start, *run[0].breaks])
         return start, np.concatenate([each.values for each in run])[start - run[0].start :]
+
+    def between(self, start: int, stop: int, signals: int) -> Floats:
+        """The samples (stop - start, S), with gaps for those that are not kept or open a record."""
+        values = np.full((max(stop - max(start, 0), 0), signals), np.nan)
+        start = stop - len(values)
+        for each in self.segments:
+            if (first := max(each.start, start)) < (last := min(each.stop, stop)):
+                values[first - start : last - start] = each.values[first - each.start : last - each.start]
+                values[[t - start for t in each.breaks if first <= t < last]] = np.nan
+        return values
 
     def sample(self, outputs: int, since: int = 0) -> EstimationData:
         """The segments from sample `since` on, joined where one follows the other."""

@@ -1,51 +1,71 @@
-"""The stream: cuts samples into blocks on a fixed grid, and takes every decision there."""
+"""The stream: cuts samples into blocks, has each screened, and hands it to every output."""
 
 import math
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from streamgp.compiled import Floats, single_threaded_blas
-from streamgp.models import excitation
+from streamgp.dependence.tracker import LagTracker
 from streamgp.models.ensemble import Ensemble
-from streamgp.models.interface import State
-from streamgp.models.lag_gp.live import Live
-from streamgp.models.lag_gp.model import LagGP
-from streamgp.models.lag_gp.state import LagState
-from streamgp.models.lag_gp.step import Reading
-from streamgp.online.members import LiveMembers
-from streamgp.online.screening import MATURE, can_judge, screen
-from streamgp.online.supervisor import Supervisor
+from streamgp.models.interface import Forecaster, Model, State
+from streamgp.models.weights import Weights
+from streamgp.notices import Notice
+from streamgp.online import refits
+from streamgp.online.block import BLOCK, Block, room_in_block
+from streamgp.online.entry import Entry
+from streamgp.online.forecast import PoolForecast
+from streamgp.online.ledger import Ledger
+from streamgp.online.live import LiveView
+from streamgp.online.output import Output
+from streamgp.online.pool import Pool
+from streamgp.online.refits import Job, Refit
+from streamgp.online.review import MATURE, Screened, review, screen_block
+from streamgp.online.screening import Finding
+from streamgp.online.segments import RetainedSegments
 from streamgp.options import Options
-from streamgp.selection.data import has_moved
+from streamgp.selection.data import has_moved, standardisation
+from streamgp.selection.refit import first_core
 from streamgp.signals.taps import complete_rows
 
-BLOCK = 256
 _FEWEST_ROWS = 4  # to tell the size of the errors
+_HISTORY = 200  # refits
+_SOONEST_BACKGROUND, _LONGEST_BACKLOG = 64, 4096  # samples
+_TRACKED = 8192  # the lag tracker's memory in samples, unless the model itself forgets sooner
+_MOST_PAIRS = 2**15  # of an output and a lag of a signal, which bounds its size
 
 
-def room_in_block(time: int) -> int:
-    """The samples from `time` to the grid's next point."""
-    step = min(1 << max(time.bit_length() - 1, 1), BLOCK)
-    return step - time % step
+def start_tracker(options: Options, outputs: int, signals: int) -> LagTracker:
+    lags = int(np.clip(_MOST_PAIRS // (outputs * signals), 4, options.longest_lag))
+    tracker = LagTracker(lags, forgetting=max(min(options.forgetting, 1 - 1 / _TRACKED), 1 - 8 / _TRACKED))
+    tracker.update_many(np.zeros((0, signals - outputs)), np.zeros((0, outputs)))
+    return tracker
 
 
 @dataclass(eq=False)
 class Stream:
-    """Buffers samples until the grid's next point, then hands the block to the supervisor.
+    """Buffers samples until the grid's next point. All that is learned, is learned there."""
 
-    The grid counts from the stream's first sample: 2, 4, 8, ..., 256, 512, 768, ... So how the
-    caller cuts the record into chunks changes nothing.
-    """
-
-    supervisor: Supervisor
+    options: Options
+    outputs: list[Output]
+    input_ledgers: list[Ledger]
+    kept: RetainedSegments
+    tracker: LagTracker
     lead: Floats  # (longest lag + 2, S): the samples before the open block; NaN before the record
-    history: Floats  # the same with gaps filled; empty at the start of a record
+    filled: Floats  # the same without gaps; empty at the start of a record
     waiting: Floats  # (n, S): the open block; set only in a saved stream
     time: int = 0  # samples in closed blocks
     age: int = 0  # those of them that belong to the current record
     skipped: int = 0
+    frozen: bool = False  # whether it makes no refits, and keeps its leaders
+    batch: bool = False  # whether its records are one plant, and a refit will be requested
+    filters_from: int = 0  # the first sample that the linear filters may learn
+    computed: list[int] = field(default_factory=list)  # the inputs that give the outputs away
+    history: list[Refit] = field(default_factory=list)
+    findings: list[Notice] = field(default_factory=list)  # of the latest refit, on its data
 
     def __post_init__(self) -> None:
         self._first = len(self.lead)
@@ -53,23 +73,39 @@ class Stream:
         self._buffer = np.full((self._first + BLOCK + 1, self.lead.shape[1]), np.nan)
         self._buffer[: self._stop] = np.concatenate([self.lead, self.waiting])
         self._cells: Any = self._buffer.reshape(-1).data
-        self._outputs, self._signals = len(self.supervisor.core.learners), self.lead.shape[1]
-        self._live: Live | None = None
-        self._live_members: LiveMembers | None = None  # made when first needed
-        self._open_block()
+        self._count, self._signals = len(self.outputs), self.lead.shape[1]
+        self._limit = self._first + room_in_block(self.time)
+        self._live: LiveView | None = None  # made when first asked for
+        self._forecast: tuple[Any, Any] = None, None  # a view, and what forecasts from it
+        self._job: Job | None = None
+        self._judged: tuple[list[Model], Model] | None = None
 
     @classmethod
-    def start(cls, options: Options, outputs: int, signals: int) -> "Stream":
+    def start(
+        cls, options: Options, outputs: int, signals: int, leaders: Sequence[Entry] = (), **rest: Any
+    ) -> "Stream":
+        cores = (first_core(options, output, outputs, signals) for output in range(outputs))
+        leaders = leaders or [Entry(core, [], Weights.single(1)) for core in cores]
         lead, none = np.full((options.longest_lag + 2, signals), np.nan), np.zeros((0, signals))
-        return cls(Supervisor.start(options, outputs, signals), lead, none, none)
+        return cls(
+            options,
+            [Output(Pool([leader], signals > outputs)) for leader in leaders],
+            [Ledger() for _ in range(outputs, signals)],
+            RetainedSegments.start(options.seed, options.forgetting),
+            start_tracker(options, outputs, signals),
+            *(lead, none, none),
+            **rest,
+        )
 
     def saved(self) -> "Stream":
-        """The same stream, with the open block in its fields."""
+        """The same stream, with the open block in its fields. A background refit is left behind."""
         return replace(self, waiting=self._open_rows.copy())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        counts = self.time, self.age, self.skipped
-        return Stream, (self.supervisor, self.lead, self.history, self._open_rows.copy(), *counts)
+        saved = self.saved()
+        return Stream, tuple(getattr(saved, each.name) for each in fields(Stream))
+
+    # What it holds
 
     @property
     def n_samples(self) -> int:
@@ -78,11 +114,28 @@ class Stream:
     @property
     def n_skipped(self) -> int:
         """Samples that some output could not learn from: near a gap, or set aside."""
-        return (
-            self.skipped
-            + self.supervisor.withdrawn
-            + self._count_skipped(self._buffer[: self._stop])
-        )
+        return self.skipped + self._count_skipped(self._buffer[: self._stop])
+
+    @property
+    def leaders(self) -> list[Entry]:
+        return [output.leader for output in self.outputs]
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        """One for each signal."""
+        return [output.ledger for output in self.outputs] + self.input_ledgers
+
+    @property
+    def notices(self) -> list[Notice]:
+        ledgers = enumerate(self.ledgers)
+        return self.findings + [Notice((s,), text) for s, each in ledgers for text in each.texts()]
+
+    @property
+    def tunes(self) -> bool:
+        """False for a kernel with stated hyperparameters, which is run exactly as given."""
+        return self.options.kernel is None or self.options.kernel.theta is None
+
+    # Learning
 
     def extend(self, samples: Floats) -> None:
         """Learn samples (n, S)."""
@@ -91,8 +144,8 @@ class Stream:
             taken, samples = samples[:room], samples[room:]
             self._buffer[self._stop : self._stop + len(taken)] = taken
             self._moved_on(len(taken))
-            if len(samples) >= BLOCK:
-                self.supervisor.keep_up(len(samples), self.time)
+            if (job := self._job) and len(samples) >= np.clip(job.request.time, BLOCK, _LONGEST_BACKLOG):
+                self._collect(wait=True)  # the samples at hand would outrun it
 
     def append(self, sample: list[float]) -> None:
         """Learn one sample: its outputs, then its inputs."""
@@ -102,142 +155,154 @@ class Stream:
         else:
             self._moved_on(1)
 
+    def close_block(self) -> None:
+        """Learn the samples that are waiting."""
+        if not (count := self._stop - self._first):
+            return
+        with single_threaded_blas():
+            leaders = self.leaders if self.tunes else []
+            screened = screen_block(self._judge(), leaders, self._block())
+            self.skipped += self._count_skipped(screened.record)
+            self._learn(screened)
+            for finding in screened.findings:
+                self._set_aside(finding)
+            self.time, self.age = self.time + count, self.age + count
+            self.lead, self.filled = screened.record[count:].copy(), screened.filled[count:].copy()
+            if not (np.abs(self.filled) < 1e100).all():  # an unstable model ran through a long gap
+                self.filled[:] = self._judge().resting(self.lead)
+            self._buffer[: self._first], self._stop, self._live = self.lead, self._first, None
+            self._limit = self._first + room_in_block(self.time)
+            if self.tunes and not self.frozen:
+                self._decide(screened.block.time)
+
+    def new_record(self) -> None:
+        self.close_block()
+        self.lead, self.filled, self.age = np.full_like(self.lead, np.nan), self.filled[:0], 0
+        self._buffer[: self._first], self._live = np.nan, None
+
+    def refit(self) -> None:
+        """On request, with more effort. It ends a batch."""
+        self.close_block()
+        if self.tunes and self.kept.segments:
+            with single_threaded_blas():
+                self._start_job(range(self._count), requested=True)
+        self.batch = False
+
+    def configure(self, options: Options, frozen: bool) -> None:
+        """The options may differ only in what does not shape the model."""
+        self.options, self.frozen = options, frozen
+        if frozen:
+            self._job, self._live = None, None
+            for output in self.outputs:
+                output.pool.add([])
+            self._end_trials()
+
+    def fit(self, records: Iterable[Iterable[Floats]], places: Sequence[int] = ()) -> None:
+        """Learn records of one plant, which come in blocks (n, S), and refit.
+
+        `places` are their positions as the user gave them, by which notices count.
+        """
+        frozen, self.frozen, self.batch, ends = self.frozen, False, True, [0]
+        for record in records:
+            self.new_record()
+            for block in record:
+                self.extend(block)
+            ends.append(self.n_samples)
+        self.refit()
+        for ledger in self.ledgers if places else ():
+            ledger.reorder(np.diff(ends).tolist(), places)
+        self.configure(self.options, frozen)
+
+    def with_inputs(self, count: int) -> "Stream":
+        """This stream with more inputs, which have been missing so far."""
+
+        def pad(values: Floats, value: float) -> Floats:
+            return np.pad(values, ((0, 0), (0, count)), constant_values=value)
+
+        self.kept.add_signals(count)
+        for output in self.outputs:
+            output.add_inputs(self._signals, count)
+        return replace(
+            self,
+            input_ledgers=self.input_ledgers + [Ledger() for _ in range(count)],
+            tracker=start_tracker(self.options, self._count, self._signals + count),
+            lead=pad(self.lead, np.nan),
+            filled=pad(self.filled, 0.0),
+            waiting=pad(self._open_rows, np.nan),
+        )
+
+    # Predicting
+
+    def predict_next(
+        self, inputs: list[float], with_variance: bool, pooled: bool
+    ) -> list[tuple[float, float]]:
+        """Each output's mean and variance at the next sample: the pool's, or the leader's."""
+        if with_variance and self._outputs_missing_lately():
+            mean, variance = self.forecast(np.array([[np.nan] * self._count + inputs]), True, pooled)
+            return list(zip(*np.vstack([mean, variance]).tolist(), strict=True))  # type: ignore[list-item]
+        self._write(inputs, self._count)
+        return (self._live or self.live).predict(self._stop, with_variance, pooled)
+
+    def forecast(
+        self, future: Floats, with_variance: bool, pooled: bool = True
+    ) -> tuple[Floats, Floats | None]:
+        """Mean and variance (n, q) from the latest sample along future (n, S)."""
+        with single_threaded_blas():
+            if not pooled or not len(future):
+                model, state = self.snapshot()
+                return model.moments(state, future)
+            self._write(future[0, self._count :].tolist(), self._count)
+            if self._forecast[0] is not (view := self.live):
+                self._forecast = view, PoolForecast(view)
+            mean, variance = self._forecast[1].moments(self._stop, future, with_variance)
+            if variance is not None and not self._outputs_missing_lately():
+                variance[0] = [each for _, each in view.predict(self._stop, True, True)]
+        return mean, variance
+
+    def model(self) -> Ensemble:
+        """The leaders as they stand."""
+        return self.live.leaders.model(self._stop)
+
+    def snapshot(self) -> tuple[Forecaster, State]:
+        """That model, and its state after the latest sample."""
+        return self.live.leaders.snapshot(self._stop)
+
+    def uninformed(self) -> list[int]:
+        """The outputs whose errors could be of any size: hardly measured yet, or never changed."""
+        found = []
+        for output, leader in enumerate(self.leaders):
+            if leader.core.rows < MATURE and not leader.can_judge and self.tunes:
+                values, scaling = self._buffer[: self._stop, output], leader.core.reference.scaling
+                varies = has_moved(*scaling[:, output]) or np.fmax.reduce(values) > np.fmin.reduce(values)
+                if not varies or self.live.leaders.core.rows(self._stop)[output] < _FEWEST_ROWS:
+                    found.append(output)
+        return found
+
+    def _outputs_missing_lately(self) -> bool:
+        """Whether a prediction of the next sample has to feed back earlier predictions."""
+        memory = min(self._judge().memory, self.age + self._stop - self._first)
+        return math.isnan(self._buffer[self._stop - memory : self._stop, : self._count].sum())
+
+    @property
+    def live(self) -> LiveView:
+        if self._live is None:
+            with single_threaded_blas():
+                given = self.options, self.kept, self.filters_from, self.computed
+                self._live = LiveView(self.outputs, self._block(), self._buffer, *given)
+        return self._live
+
+    # Blocks
+
+    @property
+    def _open_rows(self) -> Floats:
+        return self._buffer[self._first : self._stop]
+
     def _write(self, values: list[float], column: int) -> None:
         """Into the next sample, from a column on. NumPy would take three times as long."""
         cells, place = self._cells, self._stop * self._signals + column
         for value in values:
             cells[place] = value
             place += 1
-
-    def predict_next(self, inputs: list[float], with_variance: bool) -> list[tuple[float, float]]:
-        """Each output's mean and variance at the next sample, were the fed-back outputs exact."""
-        self._write(inputs, self._outputs)
-        live = self._live or self._view()
-        moments = live.predict(self._stop)
-        weights = self.supervisor.members.weights
-        if not (weights.alone or (weights.core_predicts and live.has_outputs(self._stop - 1))):
-            rows = live.trusted[self._first :]
-            moments = self._members.predict(moments, rows, inputs, with_variance)
-        if with_variance and len((known := weights.calibration.excitation).directions):
-            latest = live.filled[self._stop - excitation.MEMORY : self._stop + 1]
-            added = known.variance(latest, self.supervisor.core.reference.scaling)[0].tolist()
-            moments = [(mean, own + more) for (mean, own), more in zip(moments, added, strict=True)]
-        return moments
-
-    def forecast(self, future: Floats, with_variance: bool) -> tuple[Floats, Floats | None]:
-        """Mean and variance (n, q) of a free run from the latest sample along future (n, S)."""
-        model, state = self.snapshot()
-        if with_variance:
-            return model.moments(state, future)
-        return model.ahead(state, future, 1), None
-
-    def uninformed(self) -> list[int]:
-        """The outputs whose errors could be of any size: hardly measured yet, or never changed."""
-        core = self.supervisor.core
-        young = [o for o, learner in enumerate(core.learners) if learner.rows < MATURE]
-        if not young or not self.supervisor.tunes:
-            return []
-        moved, found = has_moved(*core.reference.scaling), []
-        for output in young:
-            if core.learners[output].rows < _FEWEST_ROWS or not moved[output]:
-                values = self._buffer[: self._stop, output]
-                varies = moved[output] or np.fmax.reduce(values) > np.fmin.reduce(values)
-                if not varies or self.core().posteriors[output].rows < _FEWEST_ROWS:
-                    found.append(output)
-        return found
-
-    @property
-    def _members(self) -> LiveMembers:
-        """The other members' side of the live view."""
-        if self._live_members is None:
-            opening = None if self.age else self._open_rows[:1].copy()
-            with single_threaded_blas():
-                self._live_members = LiveMembers(
-                    self.supervisor.members, opening, self.lead.shape[1]
-                )
-        return self._live_members
-
-    def core(self) -> LagGP:
-        """The core's posteriors now."""
-        return (self._live or self._view()).snapshot(self._stop)[0]
-
-    def model(self) -> Ensemble:
-        """The model now."""
-        core = self.core()
-        return self._members.model(core)
-
-    def snapshot(self) -> tuple[Ensemble, State]:
-        """That model, and its state after the latest sample."""
-        core, trusted, filled = (self._live or self._view()).snapshot(self._stop)
-        # Missing outputs that still add to the uncertainty are predicted afresh.
-        start, earliest = self._stop, max(core.memory, self._first - self.age)
-        for t in np.flatnonzero(np.isnan(trusted[:, : self._outputs]).any(axis=1))[::-1]:
-            if t >= earliest and start - t < core.memory:
-                start = int(t)
-        history = filled[start - core.memory : start]
-        state = LagState(core.fill(history, trusted[start:])[1], trusted[start:].copy())
-        model = self._members.model(core)
-        return model, self._members.state(model, state, trusted[self._first :], filled)
-
-    def outputs_missing_lately(self) -> bool:
-        """Whether a prediction of the next sample has to feed back earlier predictions."""
-        memory = min(self.supervisor.core.reference.memory, self.age + self._stop - self._first)
-        total = self._buffer[self._stop - memory : self._stop, : self._outputs].sum()
-        return total != total
-
-    def new_record(self) -> None:
-        self.close_block()
-        with single_threaded_blas():
-            self.supervisor.settle()
-        self.lead, self.history, self.age = np.full_like(self.lead, np.nan), self.history[:0], 0
-        self._buffer[: self._first] = np.nan
-        self._live = None
-
-    def refit(self) -> None:
-        self.close_block()
-        supervisor, members = self.supervisor, self.supervisor.members
-        with single_threaded_blas():
-            supervisor.refit_on_request(self.time)
-            if supervisor.members is not members and supervisor.kept.segments[-1].stop < self.time:
-                # The segments of a merged model need not reach the end of its record.
-                latest = self.lead[max(self._first - self.age, 0) :]
-                supervisor.members.begin(latest)
-                supervisor.members.follow(latest)
-        self._live = None
-
-    def widened(self, count: int) -> "Stream":
-        """This stream with more inputs, which have been missing so far."""
-
-        def pad(values: Floats, value: float) -> Floats:
-            return np.pad(values, ((0, 0), (0, count)), constant_values=value)
-
-        self.supervisor.widen(self.lead.shape[1], count)
-        lead, waiting = pad(self.lead, np.nan), pad(self._open_rows, np.nan)
-        return replace(self, lead=lead, history=pad(self.history, 0.0), waiting=waiting)
-
-    def close_block(self) -> None:
-        """Learn the samples that are waiting."""
-        count, supervisor = self._stop - self._first, self.supervisor
-        if not count:
-            return
-        record, history = self._buffer[: self._stop], self._history(supervisor.core.reference)
-        with single_threaded_blas():
-            screened = screen(
-                supervisor.core.reference, history, record, self.time, supervisor.ledger
-            )
-            self.skipped += self._count_skipped(
-                np.concatenate([record[: self._first], screened.retained])
-            )
-            supervisor.learn(screened, self.time, self.age == 0)
-        self.time, self.age = self.time + count, self.age + count
-        self.lead, self.history = record[count:].copy(), screened.filled[count:].copy()
-        if not (np.abs(self.history) < 1e100).all():  # an unstable model ran through a long gap
-            self.history = supervisor.core.reference.at_rest(self.lead, self._first)
-        self._buffer[: self._first], self._stop, self._live = self.lead, self._first, None
-        self._open_block()
-
-    def _open_block(self) -> None:
-        self._limit = self._first + room_in_block(self.time)
 
     def _moved_on(self, count: int) -> None:
         if self._stop == self._first and not self.age:
@@ -246,30 +311,106 @@ class Stream:
         if self._stop == self._limit:
             self.close_block()
 
-    @property
-    def _open_rows(self) -> Floats:
-        return self._buffer[self._first : self._stop]
+    def _block(self) -> Block:
+        filled = self.filled
+        if not self.age:
+            filled = np.tile(self._judge().resting(self._open_rows[:1]), (self._first, 1))
+        return Block(self._buffer[: self._stop], filled, self.time, self.age)
 
-    def _history(self, predictor: LagGP) -> Floats:
-        if self.age:
-            return self.history
-        return predictor.at_rest(self._open_rows[:1], self._first)
+    def _judge(self) -> Model:
+        """The references of the leaders' cores, as one model."""
+        cores = [output.leader.core for output in self.outputs]
+        if self._judged is None or self._judged[0] != [core.reference for core in cores]:
+            self._judged = [c.reference for c in cores], type(cores[0]).joined(cores).reference
+        return self._judged[1]
 
-    def _view(self) -> Live:
-        with single_threaded_blas():
-            core = self.supervisor.core
-            current, judges = core.model(), can_judge(core.reference)
-            readings = [m.reading if judges else Reading.EXACT for m in self.supervisor.monitors]
-            self._live_members = None
-            self._live = Live(current, self._buffer, self._history(current), readings, core.pinned)
-        return self._live
+    def _learn(self, screened: Screened) -> None:
+        block, values = screened.block, screened.record[self._first :]
+        if not block.age:
+            self.tracker.new_record()
+        q, unknown = self._count, np.full(screened.errors.shape, np.nan)
+        self.tracker.add_rows(np.concatenate([values[:, q:], values[:, :q], unknown], axis=1))
+        if not self.tunes:
+            for leader in self.leaders:
+                leader.learn(block, 1.0, self.options.forgetting)
+            return
+        for o, output in enumerate(self.outputs):
+            watching = not (self.frozen or self.batch)
+            output.learn(screened, o, self.options.forgetting, watching)
+        sources = np.concatenate([leader.core.origins for leader in self.leaders])
+        self.kept.add(values, block.time, not block.age, sources, q)
+
+    def _set_aside(self, finding: Finding) -> None:
+        """The gaps that it leaves in the open block count as skipped by themselves."""
+        signal, reason, samples = finding
+        self.ledgers[signal].set_aside(reason, samples)
+        self.kept.put(signal, samples, np.nan)
+        self.skipped += len(samples) if reason == "disturbed" else int(np.count_nonzero(samples < self.time))
 
     def _count_skipped(self, record: Floats) -> int:
         if not math.isnan(record.sum()):
             return 0
-        structures = [learner.structure for learner in self.supervisor.core.learners]
-        ages = np.arange(len(record) - self._first) + self.age
-        missed = [
-            ~complete_rows(record, s.reads)[self._first :] & (ages >= s.memory) for s in structures
-        ]
+        ages, missed = np.arange(len(record) - self._first) + self.age, []
+        for output, leader in enumerate(self.leaders):
+            reads = np.array([(output, 0), *leader.core.reference.reads(output)])
+            missed.append(~complete_rows(record, reads)[self._first :] & (ages >= reads[:, 1].max()))
         return int(np.any(missed, axis=0).sum())
+
+    # Refits
+
+    def _decide(self, latest: int) -> None:
+        """After the block that started at sample `latest`: change leads, and refit what is due."""
+        self._change_leads(latest)
+        if self._job is not None:
+            self._collect(wait=False)
+        elif wanted := [o for o, output in enumerate(self.outputs) if output.wants_refit(self.time)]:
+            self._start_job(wanted, requested=False)
+
+    def _start_job(self, wanted: Sequence[int], requested: bool) -> None:
+        q, now, kept = self._count, self.time, self.kept
+        for o in wanted:
+            self.outputs[o].forget_outdated(kept, q)
+        sample = kept.sample(q)
+        found = review(self._judge(), self.leaders, sample, whole=self.batch or requested)
+        for finding in found:
+            sample.record[np.isin(sample.times, finding.rows), finding.signal] = np.nan
+            if requested or not (self.batch and finding.reason == "upset"):
+                self._set_aside(finding)  # a batch may yet show that its upset is most of it
+        sample = replace(sample, scaling=standardisation(sample.record)) if found else sample
+        for o in wanted:
+            self.outputs[o].recount(sample, now)
+        if wanted := [o for o in wanted if requested or self.outputs[o].wants_refit(now)]:
+            previous = self.history[-1].sample if self.history else 0
+            flags = {"requested": requested, "batch": self.batch, "spoilt": bool(found)}
+            given = self.outputs, wanted, kept, sample, self.options, now
+            request = refits.request(*given, previous=previous, **flags)
+            waits = request.final or now <= _SOONEST_BACKGROUND or not self.options.background
+            self._job = Job(request, background=not waits)
+            self._collect(wait=waits)
+
+    def _collect(self, wait: bool) -> None:
+        if (job := self._job) is None or job.process != os.getpid():
+            self._job = None  # a forked process has the job, but not its thread
+        elif wait or job.done:
+            self._job, self._live, outcome = None, None, job.result()[0]
+            for o in outcome.warm_starts:
+                refits.conclude(job, o, self.outputs[o], self.kept, self.time)
+            choices = [outcome.choices.get(o) for o in range(self._count)]
+            entry = Refit(job.request.time, job.request.reason, "on trial", choices)
+            self.history = [*self.history[1 - _HISTORY :], entry]
+            self.findings, self.computed = outcome.notices, outcome.computed
+            self._change_leads(self.time)
+
+    def _change_leads(self, latest: int) -> None:
+        for output in self.outputs:
+            if outcome := output.change_lead(self.kept, self._count, latest, self.time):
+                for entry in self.history:
+                    if entry.sample == output.leader.refit and entry.outcome != "new plant":
+                        entry.outcome = outcome
+        self._end_trials()
+
+    def _end_trials(self) -> None:
+        tried = {e.refit for output in self.outputs for e in output.pool.entries[1:] if not e.former}
+        for entry in self.history:
+            if entry.outcome == "on trial" and entry.sample not in tried:
+                entry.outcome = "kept the old model"

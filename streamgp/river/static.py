@@ -8,7 +8,7 @@ import numpy as np
 from river import utils
 
 from streamgp.compiled import Floats, single_threaded_blas
-from streamgp.online.free_run import simulating
+from streamgp.models.free_run import simulating
 from streamgp.options import Options
 from streamgp.river.adapter import RegressorAdapter, frame_values
 

@@ -12,6 +12,8 @@ _LAGS = 8
 _SIGNIFICANT = 3.0  # standard errors
 _NOTICEABLE = 0.05  # a standardised feedthrough, or a share of a variance
 _ORDERS = (2, 6, 16)
+_CONTROLLER_LAGS = 3
+_EXACT = 0.3  # a ratio of median errors
 _GROWTH = 1.003  # of an unstable mode, a sample
 
 
@@ -27,6 +29,26 @@ def first_lags(data: EstimationData, options: Options) -> list[int]:
     else:
         firsts = [int(_follows_outputs(data, signal)) for signal in inputs]
     return [1] * data.outputs + firsts
+
+
+def is_computed(data: EstimationData, signal: int, follows: bool) -> bool:
+    """Whether a controller computes an input from the present outputs, which it then gives away.
+
+    Between changes of the set point, such an input is nearly an exact function of them. So is the
+    input of a plant with feedthrough and little noise. But that one does not follow the outputs,
+    nor hold them at one level as integral action does.
+    """
+    lags, outputs = range(1, _CONTROLLER_LAGS + 1), range(data.outputs)
+    own = tuple((signal, lag, 0) for lag in lags)
+    seen = tuple((output, lag, 0) for lag in (*lags, 0) for output in outputs)
+    if (values := _complete(data, (CONSTANT, *own, *seen, (signal, 0, 0)))) is None:
+        return False
+    (weights, given), (_, unseen) = (
+        _robust_regression(values[:stop], values[-1]) for stop in (-1, -1 - data.outputs)
+    )
+    leak, by_level = 1 - weights[1 : 1 + len(own)].sum(), weights[1 + len(own) :].reshape(-1, data.outputs).sum(axis=0)
+    holds = abs(leak) < _NOTICEABLE * np.abs(by_level).max()
+    return bool(given < _EXACT * unseen - 1e-9 and (follows or holds))
 
 
 def is_unstable(data: EstimationData, firsts: list[int]) -> bool:
@@ -99,6 +121,16 @@ def _regression(regressors: Floats, targets: Floats) -> tuple[Floats, Floats]:
     gram = regressors @ regressors.T
     factor = factorise(gram, 1e-13 * gram.diagonal() + 1e-20)
     return solve(factor, whiten(factor, targets @ regressors.T)), factor
+
+
+def _robust_regression(regressors: Floats, target: Floats) -> tuple[Floats, float]:
+    """The weights on the rows that fit best, and the median size of all errors."""
+    kept = np.ones(len(target), dtype=bool)
+    for _ in range(4):
+        weights = _regression(regressors[:, kept], target[None, kept])[0][0]
+        sizes = np.abs(target - weights @ regressors)
+        kept = sizes <= _SIGNIFICANT * np.median(sizes)
+    return weights, float(np.median(sizes))
 
 
 def _unexplained(regressors: Floats, targets: Floats) -> Floats:

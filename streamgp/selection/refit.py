@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.compiled import Ints
+from streamgp.models.core import Core
 from streamgp.models.excitation import Excitation
 from streamgp.models.interface import Learner
 from streamgp.models.lag_gp.learner import OutputLearner
-from streamgp.models.lag_gp.model import LagGP
+from streamgp.models.lag_gp.multi_output import MultiOutputLearner
+from streamgp.models.lag_gp.prior import OutputPrior
 from streamgp.models.weights import Calibration, Weights
 from streamgp.notices import Notice
 from streamgp.options import Options
@@ -26,9 +28,10 @@ from streamgp.selection.lag_gp.space import Space
 from streamgp.selection.members import Selection, admissible, select
 from streamgp.selection.state_space.candidates import state_space_candidates
 from streamgp.selection.validation import Candidate, Stability
+from streamgp.signals.taps import CONSTANT, tap_array
 from streamgp.threads import in_parallel
 
-__all__ = ["Choice", "Effort", "Outcome", "Task", "refit"]
+__all__ = ["Choice", "Effort", "Fitted", "Outcome", "Task", "WarmStart", "first_core", "refit"]
 
 _NEAR = 96  # the longest lag that is tried without a hint from the lag tracker
 _SEARCH_ROWS = 6144
@@ -52,24 +55,30 @@ class Task(NamedTuple):
 
     data: EstimationData
     options: Options
-    warm_starts: list[list[WarmStart]]  # for each output
+    warm_starts: dict[int, list[WarmStart]]  # for each output that is to be refitted
     record_length: int
     effort: Effort
     has_all: bool  # whether the data set holds everything that the running model has learned
     has_members: bool = False  # whether the running model is an ensemble
 
 
-class Outcome(NamedTuple):
-    """What a refit returns. None stands for an output that gets no new core."""
+class Fitted(NamedTuple):
+    """One output's ensemble."""
 
-    learners: list[OutputLearner | None]
-    warm_starts: list[list[WarmStart]]
-    choices: list[Choice | None]
-    sample: EstimationData
+    core: Core
+    members: list[Learner]
+    weights: Weights  # (1 + len(members), 1)
+
+
+class Outcome(NamedTuple):
+    """What a refit returns, by output."""
+
+    fitted: dict[int, Fitted]  # without the outputs for which it found nothing new
+    warm_starts: dict[int, list[WarmStart]]
+    choices: dict[int, Choice | None]
     work: float
-    members: list[Learner]  # beside the core
-    weights: Weights  # of the core and of those
     notices: list[Notice]
+    computed: list[int]  # the inputs that a controller computes from the present outputs
 
 
 class _Found(NamedTuple):
@@ -83,6 +92,19 @@ class _Found(NamedTuple):
     one_step: float  # the best one's standardised error
     choice: Choice | None
     work: float
+
+
+def first_core(options: Options, output: int, outputs: int, signals: int) -> Core:
+    """A stated kernel; or before anything is known, that the next output is the last one."""
+    if (kernel := options.kernel) is not None:
+        isotropic.window_of(kernel, 1, outputs, signals)  # refuses a window with nothing in it
+        if kernel.theta is not None:
+            sizes = outputs, signals, options.budget
+            return MultiOutputLearner.of([isotropic.stated_learner(kernel, output, *sizes)])
+    scaling, nothing = np.array([np.zeros(signals), np.ones(signals)]), tap_array([])
+    taps = tap_array([(output, 0, 1)]), tap_array([CONSTANT]), nothing
+    prior = OutputPrior(scaling, *taps, np.zeros((0, 0)), np.array([1e-12]), np.ones(1), 1.0, 1.0, 0)
+    return MultiOutputLearner.of([OutputLearner.start(prior)])
 
 
 def refit(task: Task) -> Outcome:
@@ -102,6 +124,8 @@ def refit(task: Task) -> Outcome:
 
     def searched(output: int) -> _Found:
         space = Space.of(data, output, options, first_lags, effort.live)
+        if len(task.warm_starts) < q:  # outputs that read each other are validated together
+            space = space.alone()
         fitter = fitter_for(replace(part), data, output, options, effort)
         search = Search.run(fitter, space, task.warm_starts[output], effort)
         best, work = search.best, fitter.work
@@ -112,27 +136,29 @@ def refit(task: Task) -> Outcome:
         finalists = search.finalists(data.reaching(fitter.data.reach), effort)
         return _Found(finalists, search.warm_starts, *given)
 
-    found = in_parallel(searched, range(q), len(part) > _WORTH_THREADS)
-    warm_starts, choices = [each.warm_starts for each in found], [each.choice for each in found]
-    work = max(each.work for each in found)
-    members: list[Learner] = []
-    cores, weights = [each.finalists[:1] for each in found], Weights.single(q)
-    if all(cores) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
-        reach = max(each.finalists[0][1].data.reach for each in found)
-        cores, members, weights = _ensemble(found, data.reaching(reach), task)
-        choices = [
-            replace(core[0][0], averaged=int(count), validation_rmse=float(error))
-            for core, count, error in zip(
-                cores, weights.used.sum(axis=0), weights.calibration.error, strict=True
-            )
-        ]
-    learners = [core[0][1].learner if core else None for core in cores]
-    return Outcome(learners, warm_starts, choices, task.data, work, members, weights, notices)
+    outputs = list(task.warm_starts)
+    found = dict(zip(outputs, in_parallel(searched, outputs, len(part) > _WORTH_THREADS), strict=True))
+    choices = {output: each.choice for output, each in found.items()}
+    fitted = {o: _alone(each.finalists[0][1]) for o, each in found.items() if each.finalists}
+    if len(fitted) == len(found) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
+        reach = max(each.finalists[0][1].data.reach for each in found.values())
+        chosen = _ensemble(list(found.values()), data.reaching(reach), task)
+        for output, (choice, ensemble) in zip(outputs, chosen, strict=True):
+            fitted[output], weights = ensemble, ensemble.weights
+            error = float(weights.calibration.error[0])
+            choices[output] = replace(choice, averaged=int(weights.used.sum()), validation_rmse=error)
+    warm_starts = {output: each.warm_starts for output, each in found.items()}
+    work = max(each.work for each in found.values())
+    inputs = range(q, len(first_lags)) if options.feedthrough is None else ()
+    computed = [s for s in inputs if feedback.is_computed(part, s, bool(first_lags[s]))]
+    return Outcome(fitted, warm_starts, choices, work, notices, computed)
 
 
-def _ensemble(
-    found: list[_Found], data: EstimationData, task: Task
-) -> tuple[list[list[tuple[Choice, Folds]]], list[Learner], Weights]:
+def _alone(folds: Folds) -> Fitted:
+    return Fitted(MultiOutputLearner.of([folds.learner]), [], Weights.single(1))
+
+
+def _ensemble(found: list[_Found], data: EstimationData, task: Task) -> list[tuple[Choice, Fitted]]:
     options, effort = task.options, task.effort
     best = [each.finalists[0][1] for each in found]
     if any(each.coupled for each in found):
@@ -155,10 +181,10 @@ def _ensemble(
         picks = _best_alone(found, firsts, rivals)
         cores = [[each.finalists[pick]] for each, pick in zip(found, picks, strict=True)]
         firsts = [[a, *b][pick] for a, b, pick in zip(firsts, rivals, picks, strict=True)]
-    core = LagGP([each[0][1].learner.posterior() for each in cores])
-    selections = []
-    for output, each in enumerate(found):
-        tried = [firsts[output], *(rivals[output] if not single else ())]
+    joint = MultiOutputLearner.of([each[0][1].learner for each in cores])
+    core, selections = joint.reference, {}
+    for each, first, others in zip(found, firsts, rivals, strict=True):
+        output, tried = each.space.output, [first, *(others if not single else ())]
         free = not single and options.input_lags is None and options.output_lags is None
         if free and (effort.refining or (effort.state_space and _has_room(each, tried))):
             taps = _taps(each.space, core.reads(output))
@@ -167,8 +193,9 @@ def _ensemble(
             )
         if not options.dead_time and any(each.space.lags[s][0] for s in each.space.inputs):
             tried[1:] = [one._replace(optimism=one.optimism + _FED_BACK) for one in tried[1:]]
-        selections.append(select(tried, core.only([output]), data, output))
-    return cores, [m for each in selections for m in each.learners], _weights(selections, data)
+        selections[output] = select(tried, core.only([output]), data, output)
+    parts = zip(cores, joint.split(), selections.values(), _weights(selections, data), strict=True)
+    return [(pick[0][0], Fitted(own, each.learners, weights)) for pick, own, each, weights in parts]
 
 
 def _has_room(found: _Found, tried: list[Candidate]) -> bool:
@@ -214,20 +241,20 @@ def _taps(space: Space, read: set[tuple[int, int]]) -> Ints:
     return np.array(taps[: 2 * _MOST_INPUTS], np.int64).reshape(-1, 2)
 
 
-def _weights(selections: list[Selection], data: EstimationData) -> Weights:
-    q, count = len(selections), 1 + sum(len(each.learners) for each in selections)
-    one_step, free_run, held_out = np.zeros((3, count, q))
-    held_out[:], first, units = np.nan, 1, 1.0 / data.scaling[1, :q]
-    for output, each in enumerate(selections):
-        rows = np.r_[0, first : first + len(each.learners)]
-        one_step[rows, output], free_run[rows, output] = each.one_step, each.free_run
-        held_out[rows, output], first = each.held_out * units[output], first + len(each.learners)
-    errors, excess = np.array([(each.error, each.excess) for each in selections]).T
-    # Integrators drift apart without any of them being wrong.
-    outlying = np.where([each.bounded for each in selections], _OUTLYING * errors + 1e-9, np.inf)
-    excitation = Excitation.of(data.record[data.real | (data.age < 0)], data.scaling, errors)
-    calibration = Calibration(errors * units, excess * units**2, outlying * units, excitation)
-    return Weights(one_step, free_run, np.full(q, _HANDOVER), held_out, calibration)
+def _weights(selections: dict[int, Selection], data: EstimationData) -> list[Weights]:
+    errors = np.full(data.outputs, min(each.error for each in selections.values()))
+    errors[list(selections)] = [each.error for each in selections.values()]
+    known = Excitation.of(data.record[data.real | (data.age < 0)], data.scaling, errors)
+    found = []
+    for output, each in selections.items():
+        unit = 1.0 / data.scaling[1, [output]]
+        # Integrators drift apart without any of them being wrong.
+        outlying = _OUTLYING * each.error + 1e-9 if each.bounded else np.inf
+        levels = each.error * unit, each.excess * unit**2, outlying * unit
+        shares = each.one_step[:, None], each.free_run[:, None], np.array([_HANDOVER])
+        calibration = Calibration(*levels, known.column(output))
+        found.append(Weights(*shares, each.held_out[:, None] * unit, calibration))
+    return found
 
 
 def _reach(task: Task) -> int:
@@ -235,7 +262,8 @@ def _reach(task: Task) -> int:
     options, length = task.options, task.record_length
     stated = max(options.input_lags or 0, options.output_lags or 0)
     late = options.dead_time + 16 if options.dead_time else 0
-    earlier = max((each.structure.memory for own in task.warm_starts for each in own), default=0)
+    starts = [each for own in task.warm_starts.values() for each in own]
+    earlier = max((each.structure.memory for each in starts), default=0)
     near = int(np.clip(max(length // 10, min(length // 5, 8)), 1, _NEAR))
     return max(near, min(max(stated, late, earlier), length // 2))
 
@@ -245,17 +273,15 @@ def _refit_isotropic(task: Task) -> Outcome:
     assert kernel is not None
     raw = np.array([np.zeros(signals), np.ones(signals)])
     data = replace(task.data, scaling=raw, reach=kernel.memory)
-    learners: list[OutputLearner | None] = [None] * data.outputs
-    choices: list[Choice | None] = [None] * data.outputs
-    for output in range(data.outputs):
+    fitted, choices = {}, dict[int, Choice | None]()
+    for output in task.warm_starts:
         fitter = fitter_for(data.most_telling(2048), data, output, task.options, task.effort)
         fitter.limits = (-np.inf, np.inf)
         if (fit := isotropic.best_fit(fitter, kernel, output)) is not None:
-            folds = Folds(fit, as_fitted(fitter, fit), data)
-            learners[output], error = folds.learner, None
+            folds, error = Folds(fit, as_fitted(fitter, fit), data), None
             if data.outputs == 1 or not kernel.outputs:
                 error = candidates([folds], data)[0]._replace(optimism=0.0).error
             choices[output] = replace(Choice.of(fit, fitter), validation_rmse=error)
-    errors = [[each.validation_rmse if each else None for each in choices]]
-    alone = replace(Weights.single(data.outputs), held_out=np.array(errors, float))
-    return Outcome(learners, task.warm_starts, choices, data, 0.0, [], alone, [])
+            weights = replace(Weights.single(1), held_out=np.array([[error]], float))
+            fitted[output] = _alone(folds)._replace(weights=weights)
+    return Outcome(fitted, task.warm_starts, choices, 0.0, [], [])

@@ -1,54 +1,69 @@
 """The learning tier: the retained samples, the former plants, and what was done on the way."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamgp.fields import Fields
-from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.notices import Notice
-from streamgp.online.ledger import REASONS, Entry, Ledger
+from streamgp.online.entry import Entry
+from streamgp.online.ledger import REASONS, Ledger, SetAside
+from streamgp.online.refits import Refit
 from streamgp.online.segments import RetainedSegments, Segment
-from streamgp.online.shadow import Regime
-from streamgp.online.supervisor import Refit, Supervisor, persistence
+from streamgp.online.stream import Stream
 from streamgp.selection.refit import Choice
 from streamgp.signals.arrays import LARGEST_VALUE
-from streamgp.storage.members import Plant, read_members, write_members
+from streamgp.storage.members import Plant, read_entry, write_entry
 
 _COUNTS = "p", "depth", "directions", "features", "averaged"
 
 
-def write_learning(supervisor: Supervisor) -> dict[str, Any]:
+class Learning(NamedTuple):
+    kept: RetainedSegments
+    history: list[Refit]
+    findings: list[Notice]
+    ledgers: list[Ledger]  # for each signal
+    former: list[Entry]
+    withdrawn: int
+    since: int
+    refining: bool
+
+
+def write_learning(stream: Stream, plant: Plant) -> dict[str, Any]:
+    ledgers, schedules = list(enumerate(stream.ledgers)), [each.schedule for each in stream.outputs]
+    entries = [entry for output in stream.outputs for entry in output.pool.entries]
     return {
-        "retained": _write_retained(supervisor.kept),
-        "history": [_write_refit(entry) for entry in supervisor.history],
-        "findings": [
-            {"signals": list(signals), "text": text} for signals, text in supervisor.findings
-        ],
+        "retained": _write_retained(stream.kept),
+        "history": [_write_refit(entry) for entry in stream.history],
+        "findings": [{"signals": list(signals), "text": text} for signals, text in stream.findings],
         "set_aside": [
             {"signal": signal, "reason": reason, "count": total, "ranges": np.array(ranges)}
-            for (signal, reason), (total, ranges) in sorted(supervisor.ledger.entries.items())
+            for signal, ledger in ledgers
+            for reason, (total, ranges) in sorted(ledger.by_reason.items())
         ],
-        "events": [event._asdict() for event in supervisor.ledger.events],
-        "withdrawn": supervisor.withdrawn,
-        "former": [_write_regime(regime, supervisor) for regime in supervisor.regimes],
-        "plant_since": supervisor.schedule.origin,
-        "refining": supervisor.schedule.refining,
+        "events": [
+            {"output": output, "sample": sample, "text": text}
+            for output, ledger in ledgers
+            for sample, text in ledger.events
+        ],
+        "former": [write_entry(entry, plant) for entry in entries if entry.former],
+        "plant_since": max(schedule.origin for schedule in schedules),
+        "refining": any(schedule.refining for schedule in schedules),
     }
 
 
-def read_learning(tier: Fields, plant: Plant, supervisor: Supervisor) -> None:
-    supervisor.kept = _read_retained(tier.child("retained"), plant)
-    supervisor.history = [_read_refit(each, plant) for each in tier.children("history", default=[])]
-    supervisor.findings = [
-        _read_notice(each, plant) for each in tier.children("findings", default=[])
-    ]
-    supervisor.ledger = _read_ledger(tier, plant)
-    supervisor.withdrawn = tier.integer("withdrawn", default=0)
-    supervisor.regimes = [_read_regime(each, plant) for each in tier.children("former", default=[])]
-    supervisor.schedule.origin = tier.integer("plant_since", 0, plant.time, default=0)
-    supervisor.schedule.refining = tier.flag("refining")
+def read_learning(tier: Fields, plant: Plant) -> Learning:
+    return Learning(
+        _read_retained(tier.child("retained"), plant),
+        [_read_refit(each, plant) for each in tier.children("history", default=[])],
+        [_read_notice(each, plant) for each in tier.children("findings", default=[])],
+        _read_ledgers(tier, plant),
+        [read_entry(each, plant) for each in tier.children("former", default=[])],
+        tier.integer("withdrawn", default=0),
+        tier.integer("plant_since", 0, plant.time, default=0),
+        tier.flag("refining"),
+    )
 
 
 def _write_retained(kept: RetainedSegments) -> dict[str, Any]:
@@ -74,31 +89,18 @@ def _read_retained(retained: Fields, plant: Plant) -> RetainedSegments:
     return replace(empty, segments=segments, complete=retained.flag("complete"))
 
 
-def _write_regime(regime: Regime, supervisor: Supervisor) -> dict[str, Any]:
-    """As an ensemble of all outputs, in which the others have learned nothing."""
-    signals = regime.learner.structure.scaling.shape[1]
-    learners = [persistence(output, signals) for output in range(supervisor.outputs)]
-    learners[regime.output] = regime.learner
-    ensemble = write_members(MultiOutputLearner.of(learners), regime.members)
-    return {"output": regime.output, "ensemble": ensemble}
-
-
-def _read_regime(regime: Fields, plant: Plant) -> Regime:
-    core, members = read_members(regime.child("ensemble"), plant)
-    return Regime(core.learners[regime.integer("output", 0, plant.outputs - 1)], members)
-
-
-def _read_ledger(tier: Fields, plant: Plant) -> Ledger:
-    ledger = Ledger()
+def _read_ledgers(tier: Fields, plant: Plant) -> list[Ledger]:
+    reasons: list[dict[str, SetAside]] = [{} for _ in range(plant.signals)]
+    events: list[list[tuple[int, str]]] = [[] for _ in range(plant.signals)]
     for each in tier.children("set_aside", default=[]):
         each.check(each.text("reason") in REASONS, "reason", f"be one of {', '.join(REASONS)}")
         ranges = [(start, stop) for start, stop in each.integers("ranges", (None, 2)).tolist()]
-        key = each.integer("signal", 0, plant.signals - 1), each.text("reason")
-        ledger.entries[key] = Entry(each.integer("count"), ranges)
+        own = reasons[each.integer("signal", 0, plant.signals - 1)]
+        own[each.text("reason")] = SetAside(each.integer("count"), ranges)
     for each in tier.children("events", default=[]):
         output = each.integer("output", 0, plant.outputs - 1)
-        ledger.note(output, each.integer("sample"), each.text("text"))
-    return ledger
+        events[output].append((each.integer("sample"), each.text("text")))
+    return list(map(Ledger, reasons, events))
 
 
 def _read_notice(notice: Fields, plant: Plant) -> Notice:

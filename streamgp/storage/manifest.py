@@ -5,9 +5,9 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from streamgp.fields import Fields
+from streamgp.online.block import room_in_block
 from streamgp.online.late import LONGEST_AGE, LateStream
-from streamgp.online.stream import Stream, room_in_block
-from streamgp.online.supervisor import Supervisor
+from streamgp.online.stream import Stream
 from streamgp.options import Isotropic, Options
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.columns import Columns, checked_names
@@ -15,7 +15,7 @@ from streamgp.signals.frames import Stamps
 from streamgp.signals.grid import FIRST_STAMPS
 from streamgp.signals.units import checked_units
 from streamgp.storage.learning import read_learning, write_learning
-from streamgp.storage.members import Plant, read_members, write_members
+from streamgp.storage.members import Plant, read_ensemble, write_ensemble
 from streamgp.storage.search import read_search, write_search
 
 Names = tuple[str, ...] | None
@@ -45,7 +45,8 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
     }
     if saved.stream is None or saved.columns is None:
         return {"predictor": predictor}
-    columns, stream, supervisor = saved.columns, saved.stream.saved(), saved.stream.supervisor
+    columns, stream = saved.columns, saved.stream.saved()
+    plant = Plant(saved.options, len(columns.outputs), len(columns.names), stream.time)
     predictor["signals"] = {
         "inputs": columns.inputs,
         "outputs": columns.outputs,
@@ -58,7 +59,7 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
         "age": stream.age,
         "skipped": stream.skipped,
         "past": stream.lead,
-        "filled": stream.history,
+        "filled": stream.filled,
         "waiting": stream.waiting,
     }
     if isinstance(stream, LateStream):
@@ -66,8 +67,8 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
     if saved.latest is not None:
         count, (origin, seconds, _) = saved.latest
         predictor["live"]["clock"] = {"samples": count, "origin": origin, "seconds": seconds}
-    predictor["ensemble"] = write_members(supervisor.core, supervisor.members)
-    learning, search = write_learning(supervisor), write_search(supervisor)
+    predictor["ensemble"] = write_ensemble(stream.leaders)
+    learning, search = write_learning(stream, plant), write_search(stream, plant)
     monitor = {} if saved.monitor is None else {"monitor": saved.monitor}
     return {"predictor": predictor, "learning": learning, "search": search} | monitor
 
@@ -90,12 +91,7 @@ def read_manifest(manifest: Fields) -> Saved:
     signals.check(not flat or len(columns.outputs) == 1, "flat", "be false with several outputs")
     time = live.integer("time", 0, _MOST_SAMPLES)
     plant = Plant(options, len(columns.outputs), len(columns.names), time)
-    supervisor = Supervisor.start(options, plant.outputs, plant.signals)
-    supervisor.core, supervisor.members = read_members(predictor.child("ensemble"), plant)
-    supervisor.frozen = saved.frozen
-    read_learning(manifest.child("learning"), plant, supervisor)
-    read_search(manifest.child("search", {}), plant, supervisor)
-    stream, latest = _stream(live, plant, supervisor), _latest(live)
+    stream, latest = _stream(manifest, plant, saved.frozen), _latest(live)
     saved = saved._replace(monitor=manifest.get("monitor", None))
     return saved._replace(columns=columns, flat=flat, stream=stream, latest=latest)
 
@@ -129,19 +125,30 @@ def _options(given: Fields) -> Options:
     return Options(**options)
 
 
-def _stream(live: Fields, plant: Plant, supervisor: Supervisor) -> Stream:
+def _stream(manifest: Fields, plant: Plant, frozen: bool) -> Stream:
+    live, ensemble = (manifest.child("predictor").child(key) for key in ("live", "ensemble"))
+
     def samples(key: str, rows: int | range, gaps: bool) -> Any:
         return live.floats(key, (rows, plant.signals), -LARGEST_VALUE, LARGEST_VALUE, gaps)
 
-    age = live.integer("age", 0, plant.time)
+    age, leaders = live.integer("age", 0, plant.time), read_ensemble(ensemble, plant)
+    learning = read_learning(manifest.child("learning"), plant)
+    waiting = samples("waiting", range(room_in_block(plant.time)), True)
+    search = read_search(manifest.child("search", {}), plant, leaders, learning, plant.time + len(waiting))
     stream = Stream(
-        supervisor,
+        plant.options,
+        input_ledgers=learning.ledgers[plant.outputs :],
+        kept=learning.kept,
         lead=samples("past", plant.past, True),
-        history=samples("filled", plant.past if age else range(plant.past + 1), False),
-        waiting=samples("waiting", range(room_in_block(plant.time)), True),
+        filled=samples("filled", plant.past if age else range(plant.past + 1), False),
+        waiting=waiting,
         time=plant.time,
         age=age,
-        skipped=live.integer("skipped", default=0),
+        skipped=live.integer("skipped", default=0) + learning.withdrawn,
+        frozen=frozen,
+        history=learning.history,
+        findings=learning.findings,
+        **search,
     )
     if not live.has("late"):
         return stream

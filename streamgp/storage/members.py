@@ -1,5 +1,6 @@
 """The ensemble in the file. Each family writes and checks its own arrays."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from streamgp.models.excitation import Excitation
 from streamgp.models.interface import FAMILIES, Learner, Model
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.weights import Calibration, Weights
-from streamgp.online.members import Members
+from streamgp.online.entry import Entry, joined
 from streamgp.options import Options
+from streamgp.selection.refit import first_core
 
 
 class TooNewError(Exception):
@@ -33,29 +35,42 @@ class Plant(NamedTuple):
         return self.options.longest_lag + 2
 
 
-def write_members(core: Learner, members: Members) -> dict[str, Any]:
-    weights, listed = members.weights, []
-    for i, learner in enumerate([core, *members.learners]):
+def write_entry(entry: Entry, plant: Plant) -> dict[str, Any]:
+    """As an ensemble of all outputs, in which the others have learned nothing."""
+    cores = (first_core(plant.options, o, plant.outputs, plant.signals) for o in range(plant.outputs))
+    entries = [Entry(core, [], Weights.single(1)) for core in cores]
+    entries[entry.output] = entry
+    return {"output": entry.output, "ensemble": write_ensemble(entries)}
+
+
+def read_entry(given: Fields, plant: Plant) -> Entry:
+    return read_ensemble(given.child("ensemble"), plant)[given.integer("output", 0, plant.outputs - 1)]
+
+
+def write_ensemble(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Of one entry for each output."""
+    (core, members, weights, recency), listed = joined(entries), []
+    for i, learner in enumerate([core, *members]):
         weight = {
             "one_step": weights.one_step[i],
             "free_run": weights.free_run[i],
             "held_out": weights.held_out[i],
         }
-        listed.append(write_learner(learner) | {"weight": weight})
+        listed.append(_write_learner(learner) | {"weight": weight})
     calibration = weights.calibration._asdict()
     calibration["excitation"] = weights.calibration.excitation._asdict()
-    shared = {"handover": weights.handover, "recency": members.recency, "calibration": calibration}
+    shared = {"handover": weights.handover, "recency": recency, "calibration": calibration}
     return {"members": listed} | shared
 
 
-def write_learner(learner: Learner) -> dict[str, Any]:
+def _write_learner(learner: Learner) -> dict[str, Any]:
     return {"family": learner.family, "version": learner.version, "arrays": learner.arrays()}
 
 
-def read_members(ensemble: Fields, plant: Plant) -> tuple[MultiOutputLearner, Members]:
+def read_ensemble(ensemble: Fields, plant: Plant) -> list[Entry]:
     listed, shape = ensemble.children("members"), (plant.outputs,)
     ensemble.check(listed, "members", "not be empty")
-    core, others = read_core(listed[0], plant), [_read(member, plant) for member in listed[1:]]
+    core, others = _read_core(listed[0], plant), [_read(member, plant) for member in listed[1:]]
     for member, (learner, _) in zip(listed[1:], others, strict=True):
         stateless = isinstance(learner, MultiOutputLearner) and learner.state is None
         member.check(not stateless, "arrays/state", "be there in all but the first member")
@@ -65,11 +80,11 @@ def read_members(ensemble: Fields, plant: Plant) -> tuple[MultiOutputLearner, Me
         free_run=np.array([row.floats("free_run", shape, 0, 1 + 1e-9) for row in rows]),
         handover=ensemble.floats("handover", shape, 0, 1),
         held_out=np.array([row.floats("held_out", shape, 0, np.inf, gaps=True) for row in rows]),
-        calibration=_read_calibration(ensemble, core.reference.scaling.shape[1], plant.outputs),
+        calibration=_read_calibration(ensemble, plant.signals, plant.outputs),
     )
     Ensemble([core.reference, *(model for _, model in others)], weights)  # checks that they agree
     recency = ensemble.floats("recency", shape, 0, 1)
-    return core, Members([learner for learner, _ in others], weights, recency)
+    return Entry.split(core, [learner for learner, _ in others], weights, recency, plant.time)
 
 
 def _read_calibration(ensemble: Fields, signals: int, outputs: int) -> Calibration:
@@ -87,7 +102,7 @@ def _read_calibration(ensemble: Fields, signals: int, outputs: int) -> Calibrati
     )
 
 
-def read_core(member: Fields, plant: Plant) -> MultiOutputLearner:
+def _read_core(member: Fields, plant: Plant) -> MultiOutputLearner:
     """A learner that the stream can run as its core."""
     learner, model = _read(member, plant)
     if not isinstance(learner, MultiOutputLearner) or len(model.outputs) != plant.outputs:

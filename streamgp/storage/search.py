@@ -1,111 +1,115 @@
-"""The search tier: warm starts, test statistics and rival models.
+"""The search tier: warm starts, test statistics, scores and rival models.
 
 None of it is needed to predict or to learn. So to change it, raise VERSION: a file with another
 version starts these afresh, and needs no migration.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from streamgp.fields import LARGEST_COUNT, Fields
 from streamgp.models.lag_gp.schema import read_taps
-from streamgp.models.lag_gp.step import Reading
-from streamgp.online.monitor import Block, Monitor
+from streamgp.online.change import ChangeTest
+from streamgp.online.entry import Entry
+from streamgp.online.output import Output
+from streamgp.online.pool import HOPELESS, Pool
 from streamgp.online.schedule import Schedule
-from streamgp.online.shadow import ShadowEvaluation
-from streamgp.online.stream import BLOCK
-from streamgp.online.supervisor import Supervisor
+from streamgp.online.stream import Stream, start_tracker
 from streamgp.selection.lag_gp.multistart import WarmStart
 from streamgp.selection.lag_gp.structure import ModelStructure
-from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.taps import CONSTANT, tap_array
-from streamgp.storage.members import Plant, read_core, write_learner
+from streamgp.storage.learning import Learning
+from streamgp.storage.members import Plant, read_entry, write_entry
 
-VERSION = 2
+VERSION = 3
+_SAMPLES = "time", "joined", "refit", "since"  # an entry's fields that are sample numbers
 
 
-def write_search(supervisor: Supervisor) -> dict[str, Any]:
-    tier = {
+def write_search(stream: Stream, plant: Plant) -> dict[str, Any]:
+    return {
         "version": VERSION,
-        "schedule": vars(supervisor.schedule),
-        "monitors": [_write_monitor(monitor) for monitor in supervisor.monitors],
-        "relevance": supervisor.relevance.tracker.arrays() | {"known": supervisor.relevance.known},
-        "warm_starts": _write_warm_starts(supervisor.warm_starts),
+        "outputs": [_write_output(output, plant) for output in stream.outputs],
+        "tracker": stream.tracker.arrays(),
+        "warm_starts": _write_warm_starts([output.warm_starts for output in stream.outputs]),
+        "filters_from": stream.filters_from,
+        "computed": np.array(stream.computed, np.int64),
     }
-    if trial := supervisor.trial:
-        squares = np.reshape(trial.squares, (-1, 2, 2, len(supervisor.warm_starts)))
-        tier["trial"] = vars(trial) | {
-            "challenger": write_learner(trial.challenger),
-            "squares": squares,
-        }
-    return tier
 
 
-def read_search(tier: Fields, plant: Plant, supervisor: Supervisor) -> None:
-    """Complete a supervisor that holds the other two tiers."""
+def read_search(
+    tier: Fields, plant: Plant, leaders: list[Entry], learning: Learning, samples: int
+) -> dict[str, Any]:
+    """Some fields of a stream that has seen so many samples."""
+    tracker, driven = start_tracker(plant.options, plant.outputs, plant.signals), plant.signals > plant.outputs
+    formers = [[e for e in learning.former if e.output == o] for o in range(plant.outputs)]
+    own = list(zip(leaders, formers, learning.ledgers, strict=False))
     if tier.integer("version", default=0) != VERSION:
-        supervisor.monitors = [Monitor.of(each) for each in supervisor.core.reference.posteriors]
-        supervisor.schedule.advance(plant.time, plant.options)
-        for entry in supervisor.history:
-            entry.outcome = entry.outcome.replace("on trial", "kept the old model")
-        return
-    supervisor.schedule = _schedule(tier.child("schedule"), plant)
-    supervisor.monitors = [_monitor(m, plant) for m in tier.children("monitors", plant.outputs)]
-    if tier.has("relevance"):
-        relevance, given = supervisor.relevance, tier.child("relevance")
-        relevance.tracker.restore(given)
-        relevance.known = given.floats("known", relevance.known.shape, 0, 2)
-    supervisor.warm_starts = _warm_starts(tier, plant)
-    if tier.has("trial"):
-        supervisor.trial = _trial(tier.child("trial"), plant)
+        outputs = []
+        for leader, former, ledger in own:
+            frozen = [replace(each, former=True, deficit=HOPELESS, time=-1) for each in former]
+            schedule = Schedule(learning.since, refining=learning.refining)
+            schedule.advance(plant.time, plant.options)
+            test = ChangeTest(onset=plant.time)
+            outputs.append(Output(Pool([leader, *frozen], driven), test, schedule, ledger))
+        return {"outputs": outputs, "tracker": tracker, "filters_from": samples}
+    tracker.restore(tier.child("tracker"))
+    outputs, starts = [], _warm_starts(tier, plant)
+    for o, given in enumerate(tier.children("outputs", plant.outputs)):
+        leader, former, ledger = own[o]
+        rivals = [read_entry(each, plant) for each in given.children("rivals")]
+        given.check(all(each.output == o for each in rivals), "rivals", "be of this output")
+        entries = [leader, *(replace(each, former=True) for each in former), *rivals]
+        standings = zip(entries, given.children("standings", len(entries)), strict=True)
+        pool = Pool([_standing(*pair, plant) for pair in standings], driven)
+        test = _test(given.child("test"), plant)
+        schedule, changed = _schedule(given.child("schedule"), plant), given.integer("changed", 0, plant.time)
+        outputs.append(Output(pool, test, schedule, ledger, starts[o], changed))
+    computed = tier.integers("computed", (None,), plant.outputs, plant.signals - 1).tolist()
+    rest = {"filters_from": tier.integer("filters_from", 0, samples), "computed": computed}
+    return {"outputs": outputs, "tracker": tracker} | rest
+
+
+def _write_output(output: Output, plant: Plant) -> dict[str, Any]:
+    entries = output.pool.entries
+    return {
+        "rivals": [write_entry(entry, plant) for entry in entries[1:] if not entry.former],
+        "standings": [
+            {"deficit": float(entry.deficit), "stale": entry.core.arrays()["stale"]}
+            | {name: getattr(entry, name) for name in _SAMPLES}
+            for entry in entries
+        ],
+        "test": vars(output.test),
+        "schedule": vars(output.schedule),
+        "changed": output.changed,
+    }
+
+
+def _standing(entry: Entry, given: Fields, plant: Plant) -> Entry:
+    """With its place in the pool, and with what the ensemble of all outputs does not hold."""
+    time, joined, refit, since = (given.integer(name, -1, plant.time) for name in _SAMPLES)
+    core = replace(entry.core, stale=given.integer("stale", -LARGEST_COUNT))  # type: ignore[type-var]
+    deficit = given.number("deficit", -1e6, HOPELESS)
+    return replace(entry, core=core, time=time, joined=joined, refit=refit, since=since, deficit=deficit)
+
+
+def _test(given: Fields, plant: Plant) -> ChangeTest:
+    samples = (given.integer(key, 0, plant.time) for key in ("onset", "answered"))
+    return ChangeTest(given.number("total", 0), *samples, given.number("level", 0, 1e120))
 
 
 def _schedule(schedule: Fields, plant: Plant) -> Schedule:
     times = schedule.integer("origin", 0, plant.time), schedule.integer("due")
-    refining, unsettled = schedule.flag("refining"), schedule.flag("unsettled")
-    settled = schedule.items("settled", default=[])
-    whole = all(type(time) is int and 0 <= time <= LARGEST_COUNT for time in settled)
-    schedule.check(whole and len(settled) in (0, plant.outputs), "settled", "be a sample an output")
-    work, batch, idle = schedule.number("work", 0), schedule.flag("batch"), schedule.flag("idle")
-    presence, lately = (_shares(schedule, key, plant) for key in ("presence", "lately"))
-    return Schedule(*times, work, refining, presence, unsettled, batch, settled, lately, idle)
+    presence, lately = (_shares(schedule, key) for key in ("presence", "lately"))
+    work, refining = schedule.number("work", 0), schedule.flag("refining")
+    return Schedule(*times, work, refining, presence, lately, *map(schedule.flag, ("unsettled", "idle")))
 
 
-def _shares(schedule: Fields, key: str, plant: Plant) -> list[float]:
+def _shares(schedule: Fields, key: str) -> list[float]:
     shares = schedule.items(key, default=[])
-    valid = all(type(share) is float and 0 <= share <= 1 for share in shares)
-    schedule.check(valid and len(shares) in (0, plant.signals), key, "be a share a signal")
+    schedule.check(all(type(each) is float and 0 <= each <= 1 for each in shares), key, "be shares")
     return shares
-
-
-def _write_monitor(monitor: Monitor) -> dict[str, Any]:
-    suspects = [{"samples": block.record, "start": block.time} for block in monitor.suspects]
-    return vars(monitor) | {"suspects": suspects, "reading": int(monitor.reading)}
-
-
-def _monitor(monitor: Fields, plant: Plant) -> Monitor:
-    suspects: list[Block] = []
-    for each in monitor.children("suspects", default=[]):
-        shape = range(plant.past + 1, plant.past + BLOCK + 1), plant.signals
-        samples = each.floats("samples", shape, -LARGEST_VALUE, LARGEST_VALUE, gaps=True)
-        start = each.integer("start", 0, plant.time + plant.past - len(samples))
-        suspects.append(Block(samples, plant.past, start))
-    return Monitor(
-        monitor.number("level", -1e4, 700),
-        monitor.number("cusum", 0, default=0.0),
-        monitor.number("tolerance", 1),
-        suspects,
-        monitor.number("worst", 0, default=0.0),
-        monitor.integer("lost", default=0),
-        Reading(monitor.integer("reading", 0, Reading.FAILED, default=0)),
-    )
-
-
-def _trial(trial: Fields, plant: Plant) -> ShadowEvaluation:
-    squares = list(trial.floats("squares", (None, 2, 2, plant.outputs), 1e-300))
-    challenger = read_core(trial.child("challenger"), plant)
-    return ShadowEvaluation(challenger, squares, trial.integer("samples"))
 
 
 def _write_warm_starts(warm_starts: list[list[WarmStart]]) -> list[dict[str, Any]]:

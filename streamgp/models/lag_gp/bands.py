@@ -18,20 +18,28 @@ _PIECE = 1024  # samples at a time, which bounds the memory
 _LARGEST = 1e300
 
 
-def variance(posteriors: Sequence[Posterior], filled: Floats, known: Flags, horizon: int) -> Floats:
+def variance(
+    posteriors: Sequence[Posterior], filled: Floats, known: Flags, horizon: int, earlier: Floats
+) -> Floats:
     """Variance (n, q) of the predictions for the last n samples of `filled`.
 
     known (n, q) marks the outputs that were measured; the others hold their predictions.
+    `earlier` is the covariance of the outputs before those, newest first.
     """
     (n, q), lags = known.shape, feedback_lags(posteriors)
     first, overlap = len(filled) - n, min(horizon, n) - 1
     total, one_step = np.zeros((n, q)), np.zeros((n, q))
-    covariance = np.zeros((lags * q, lags * q))
+    covariance, places = np.zeros((lags * q, lags * q)), np.arange(len(earlier))
+    slots = (lags - 1 - places // q) * q + places % q
+    covariance[slots[:, None], slots] = earlier
     pasts = [np.zeros((lags, q, len(posterior.rotated))) for posterior in posteriors]
-    gaps = lags > 1 and not known.all()
+    times = np.arange(n)[:, None]
+    unmeasured = times - np.maximum.accumulate(np.where(known, times, -1))  # samples in a row
+    unmeasured = np.vstack([np.zeros(q, int), unmeasured[:-1]])
     with np.errstate(over="ignore", invalid="ignore"):  # an unstable run overflows to the ceiling
         for start, stop in _pieces(n, max(_PIECE, overlap)):
             back = min(overlap, start)
+            gaps = lags > 1 and (covariance.any() or not known[start:stop].all())
             shocks, rows, feedback = _errors(
                 posteriors,
                 filled[: first + stop],
@@ -44,10 +52,12 @@ def variance(posteriors: Sequence[Posterior], filled: Floats, known: Flags, hori
             if gaps:
                 now = feedback[back:], known[start:stop], start
                 _propagate_shocks(*now, shocks[back:], covariance, piece)
+                # A measurement also corrects what the weights' error has added up to.
+                lasting = np.arange(lags) <= unmeasured[start:stop, None, :, None]
                 for source, past in enumerate(pasts):
                     effects = np.zeros((stop - start, *past.shape[1:]))
                     effects[:, source] = rows[source][back:]
-                    propagate(*now, past, effects)
+                    propagate(now[0] * lasting, *now[1:], past, effects)
                     piece += np.einsum("tof,tof->to", effects, effects)
             else:
                 piece[:] = own[back:]
@@ -115,6 +125,7 @@ def _propagate_shocks(
     """Add the variance that shocks cause to out (n, q).
 
     covariance (lags q, lags q) is that of the last fed-back errors, kept as a ring over time.
+    A measurement reduces it as in a Kalman filter.
     """
     outputs, lags, size = feedback.shape[1], feedback.shape[3], covariance.shape[0]
     gains, mixed = np.empty(size), np.empty(size)
@@ -134,7 +145,17 @@ def _propagate_shocks(
             slot = (time + t) % lags * outputs + o
             mixed[slot] = total
             for i in range(size):
-                covariance[slot, i] = covariance[i, slot] = 0.0 if known[t, o] else mixed[i]
+                covariance[slot, i] = covariance[i, slot] = mixed[i]
+        for o in range(outputs):
+            slot = (time + t) % lags * outputs + o
+            for i in range(size):
+                mixed[i] = covariance[slot, i]
+            for i in range(size if known[t, o] else 0):
+                share = mixed[i] / max(mixed[slot], shocks[t, o])
+                for j in range(size if share else 0):
+                    covariance[i, j] -= share * mixed[j]
+            for i in range(size if known[t, o] else 0):
+                covariance[slot, i] = covariance[i, slot] = 0.0
 
 
 @summing_kernel

@@ -13,6 +13,7 @@ from streamgp.models.lag_gp.prior import OutputPrior
 
 _HYSTERESIS = 4.0  # a newcomer must carry this many times the energy of the window it displaces
 _MOST_SWAPS = 4  # a block
+_WIDENED_ROWS = 4.0 ** np.arange(7, -2, -1)  # what the old information may be scaled down to
 
 
 @dataclass(eq=False)
@@ -68,27 +69,38 @@ class OutputLearner:
         complete[:lead] = False
         return structure.design(record, both), complete
 
-    def absorb(self, design: ShiftedMatrix, used: Flags) -> None:
-        """Learn the used rows of a design matrix."""
+    def absorb(self, design: ShiftedMatrix, used: Flags, weight: float = 1.0) -> None:
+        """Learn the used rows of a design matrix, each of which counts as `weight` rows."""
+        if weight != 1.0:
+            design = design._replace(channels=np.sqrt(weight) * design.channels)
         design.add_gram(used, self.gram)
-        self.rows += float(np.count_nonzero(used))
+        self.rows += weight * float(np.count_nonzero(used))
 
     def forget(self, factor: float) -> None:
         """Scale down everything learned so far."""
         self.gram *= factor
         self.rows *= factor
 
-    def widened(self, factor: float, weights: Floats) -> "OutputLearner":
-        """A copy that has only this share of the information, around these mean weights.
+    def widened(self, record: Floats, first: int, time: int) -> "OutputLearner":
+        """A copy that has learned record[first:], after its information was scaled down.
 
-        Forgetting alone would let the prior draw the mean back towards zero.
+        The mean stays, so the old model is the prior mean of the new one: forgetting alone would
+        draw it towards zero. The factor is the one that makes the new rows likeliest.
         """
-        other = replace(self.copy(), stated_noise=0.0)
-        misfit = factor * self.posterior().misfit
-        other.forget(factor)
-        other.move(weights)
-        other.gram[0, 0] = np.square(other.posterior().rotated).sum() + misfit
-        return other
+        old = replace(self.copy(), stated_noise=0.0)
+        design, used = old.encode(record, first, time)
+        new, whole, tried = OutputLearner.start(old.structure, old.active), old.posterior(), []
+        new.absorb(design, used)
+        for rows in [old.rows, *(each for each in _WIDENED_ROWS if each < old.rows)]:
+            prior, factor = old.copy(), rows / (old.rows or 1.0)
+            prior.forget(factor)
+            prior.move(whole.weights)
+            prior.gram[0, 0] = np.square(prior.posterior().rotated).sum() + factor * whole.misfit
+            both = replace(prior, gram=prior.gram + new.gram, rows=prior.rows + new.rows)
+            before, after = prior.posterior(), both.posterior()
+            occam = np.log(after.factor.diagonal() / before.factor.diagonal()).sum()
+            tried.append(((after.misfit - before.misfit) / (2 * whole.noise) + occam, both))
+        return min(tried, key=lambda each: each[0])[1]
 
     def move(self, weights: Floats) -> None:
         """Make these the mean weights, as if the targets had been different.

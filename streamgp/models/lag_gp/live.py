@@ -4,16 +4,18 @@ A live view starts from the learners' last block and takes in the samples since.
 to the learners, so asking for a prediction cannot change what is learned.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from streamgp.compiled import Floats, typed
 from streamgp.linalg.rotations import ROTATED, rotate_and_solve, workspace
+from streamgp.models.core import Live, Trust
+from streamgp.models.gaps import GapState
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.posterior import Posterior
+from streamgp.models.lag_gp.state import LagState
 from streamgp.models.lag_gp.step import (
     BASE,
     LAST_NOVELTY,
@@ -23,36 +25,37 @@ from streamgp.models.lag_gp.step import (
     PRIOR,
     ROWS,
     WINDOWS,
-    Reading,
     State,
     advance,
 )
 
 
-class Live:
+class LiveLagGP(Live):
     """All outputs, from the posteriors at a block boundary to the newest sample in `given`."""
 
     def __init__(
         self,
         start: LagGP,
+        state: LagState,
         given: Floats,
         history: Floats,
-        readings: Sequence[Reading],
+        trust: Sequence[Trust],
+        moments: Floats,
         pinned: bool = False,
     ) -> None:
-        """given[: len(history)] precedes the boundary.
-
-        `readings` say which values of each output are gaps. If `pinned`, no window is admitted.
-        """
-        self._start, self._done = start, len(history)
+        """given[: len(history)] precedes the boundary. If `pinned`, no window is admitted."""
+        self._start, self._first, self._done = start, len(history), len(history)
         self._records = np.empty((2, *given.shape))
-        self._records[0, : self._done], self._records[1, : self._done] = (
-            given[: self._done],
-            history,
-        )
+        self.trusted, self.filled = self._records
+        self.trusted[: self._done], self.filled[: self._done] = given[: self._done], history
+        latest = state.history[-self._done :]
+        self.filled[self._done - len(latest) : self._done] = latest
+        self._opening = state
+        gap_filter, self._gaps = start.filter_at(state)
+        self._shared = moments, *gap_filter, self._gaps
         self._states = [
-            self._state(posterior, given, reading, pinned)
-            for posterior, reading in zip(start.posteriors, readings, strict=True)
+            self._state(posterior, given, each, pinned)
+            for posterior, each in zip(start.posteriors, trust, strict=True)
         ]
         self._fields = [tuple(state) for state in self._states]
         self._advance = typed(advance, self._fields[0], 0, 0, True)
@@ -60,7 +63,7 @@ class Live:
         pairs = zip(start.posteriors, self._states, strict=True)
         self._based = [(each.structure, state) for each, state in pairs if each.structure.base]
 
-    def _state(self, posterior: Posterior, given: Floats, reading: Reading, pinned: bool) -> State:
+    def _state(self, posterior: Posterior, given: Floats, trust: Trust, pinned: bool) -> State:
         structure, first = posterior.structure, self._done
         capacity = posterior.active.size if pinned else structure.capacity
         active, size = posterior.active.copy(capacity), len(posterior.rotated)
@@ -81,53 +84,41 @@ class Live:
         fit = structure.threshold, posterior.misfit, posterior.rows
         values = given[:first, structure.output]
         latest = np.append(np.nan, values[~np.isnan(values)])[-1]
-        numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest
+        numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest, trust.wild, trust.least, -1.0
         sizes = len(self._start.posteriors), len(structure.linear), active.size
-        counts = *sizes, -1, last_gap, structure.memory, int(reading), 0, 0
+        counts = *sizes, -1, last_gap, structure.memory, int(trust.copies), 0, 0
         # `typed` takes the arrays' order on trust.
         taps, reads = np.ascontiguousarray(taps), np.ascontiguousarray(structure.reads)
         scaling, projection = map(np.ascontiguousarray, (structure.scaling, structure.projection))
         return State(
             *(given, self._records, taps, reads, scaling, projection),
             *(active.centres, active.factor, factor, vectors),
-            *(np.array(numbers), np.array(counts), structure.depth),
+            *(np.array(numbers), np.array(counts), structure.depth, *self._shared),
         )
 
-    def predict(self, stop: int) -> list[tuple[float, float]]:
-        """Each output's mean and variance at row `stop`, whose inputs stand in the buffer."""
+    def predict(self, stop: int) -> bool:
         if len(self._states) == 1 and not self._based:  # one call, for speed
             done, self._done = self._done, stop
             if stop > done:
                 self._predictor = None
-            return [self._advance(self._fields[0], done, stop, True)]
+            return self._advance(self._fields[0], done, stop, True)
         self._catch_up(stop)
         self._set_bases(stop)
-        return [self._advance(fields, stop, stop, True) for fields in self._fields]
+        return any([self._advance(fields, stop, stop, True) for fields in self._fields])
 
-    def has_outputs(self, row: int) -> bool:
-        """Whether all outputs of a row that it has taken in are measured and trusted."""
-        for output in range(len(self._states)):
-            if math.isnan(self._records.item(0, row, output)):
-                return False
-        return True
-
-    @property
-    def trusted(self) -> Floats:
-        """The rows that it has taken in, with NaN for the outputs that it has gated."""
-        return self._records[0, : self._done]
-
-    @property
-    def filled(self) -> Floats:
-        """The same with gaps filled, and then the inputs of the row last predicted."""
-        return self._records[1, : self._done + 1]
-
-    def snapshot(self, stop: int) -> tuple[LagGP, Floats, Floats]:
-        """The posteriors after given[:stop], and those rows as trusted and with gaps filled."""
+    def snapshot(self, stop: int) -> tuple[LagGP, LagState]:
         self._catch_up(stop)
         if self._predictor is None:
             pairs = zip(self._start.posteriors, self._states, strict=True)
             self._predictor = LagGP([_posterior(*pair) for pair in pairs])
-        return self._predictor, self._records[0, :stop], self._records[1, :stop]
+        model, rows = self._predictor, self.trusted[self._first : stop]
+        filled = np.concatenate([self._opening.history[: -self._first], self.filled[:stop]])
+        gaps = GapState(model.outputs, self._gaps.copy())
+        return model, self._opening.after(rows, filled, gaps, model.memory)
+
+    def rows(self, stop: int) -> list[float]:
+        self._catch_up(stop)
+        return [state.numbers[ROWS] for state in self._states]
 
     def _set_bases(self, t: int) -> None:
         for structure, state in self._based:

@@ -51,6 +51,26 @@ class MeanFunction:
         windowed = max(compress(lags, np.ravel(self.projection.any(axis=0))), default=0)
         return max([*lags, windowed + delay, *(each.memory for each in self.base)])
 
+    def delays_any(self, signals: Sequence[int]) -> bool:
+        """Whether earlier windows that still count have read any of these signals."""
+        if len(self.heights) == 1:
+            return False
+        return not set(signals).isdisjoint(self.reads[self.projection.any(axis=0), 0].tolist())
+
+    def average_feedback(self, outputs: Sequence[int], lags: int) -> Floats:
+        """(lags, k): ∂mean / ∂output at lags 1, 2, ..., averaged over the active windows."""
+        out = np.zeros((max(self.memory, lags) + len(self.heights) + 1, len(outputs)))
+        for each in self.summands:
+            rows, columns = np.nonzero(each.reads[:, :1] == outputs)
+            out[each.reads[rows, 1], columns] += each.linear[rows]
+            windowed = each.projection[:, rows].any(axis=0)
+            if windowed.any() and each.heights.size:
+                rows, columns = rows[windowed], columns[windowed]
+                slope = slopes(each.centres.T, each.centres, each.heights).mean(axis=2)
+                for h, weights in enumerate(slope.T @ each.projection[:, rows]):
+                    out[each.reads[rows, 1] + h, columns] += weights
+        return out[1 : lags + 1]
+
     def times(self, factor: float) -> "MeanFunction":
         """own(t), scaled."""
         linear, heights = factor * self.linear, factor * self.heights
@@ -60,13 +80,14 @@ class MeanFunction:
         """Each f_h at points z (n, r), shape (n, H)."""
         return gaussian_matrix(points, self.centres.T) @ self.heights.T
 
-    def trace(self, past: Sequence[Expression]) -> Expression:
-        """mean(t), for the exports, from past[signal][lag]."""
+    def trace(self, past: Sequence[Expression], outputs: Sequence[int]) -> Expression:
+        """mean(t), for the exports, from past[signal][lag]. The outputs' past may be corrected."""
         total = constant(sum(each.bias for each in self.summands))
         for each in self.summands:
             total += each._trace_filter(each.linear[None], past)[0]
             if each.heights.size:
-                total += delayed_sum(each._trace_curves, past, len(each.heights))
+                settled = not each.delays_any(outputs)
+                total += delayed_sum(each._trace_curves, past, len(each.heights), settled)
         for limit, clip in zip(self.limits, (maximum, minimum), strict=True):
             if np.isfinite(limit):
                 total = clip(total, limit)

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
+from streamgp.models import gaps
 from streamgp.models.expressions import Expression, concat
+from streamgp.models.gaps import GapFilter, GapState
 from streamgp.models.interface import (
     DIVERGED,
     LinearSystem,
@@ -15,6 +17,7 @@ from streamgp.models.interface import (
     Nonlinearity,
     OperatingPoint,
     Runner,
+    first_values,
 )
 from streamgp.models.lag_gp import bands, equilibrium, region
 from streamgp.models.lag_gp.posterior import Posterior
@@ -61,44 +64,69 @@ class LagGP(Model):
     def output_lags(self) -> int:  # type: ignore[override]
         return min(feedback_lags(self.posteriors) - 1, self.longest_lag)
 
+    @cached_property
+    def gap_filter(self) -> GapFilter | None:
+        return self._gap_filter if self.output_lags else None
+
+    @cached_property
+    def starts_unsure(self) -> bool:
+        """The isotropic kernel, which has no linear part, starts at rest as batch mode does."""
+        return all(len(each.structure.linear) for each in self.posteriors)
+
+    @cached_property
+    def _gap_filter(self) -> GapFilter:
+        given = self.outputs, self.output_lags
+        feedback = [each.mean.average_feedback(*given).ravel() for each in self.posteriors]
+        spreads = np.array([each.structure.scale for each in self.posteriors])
+        return GapFilter(np.array(feedback), np.square([self.noise_std, spreads]))
+
     # Predicting
 
-    def at_rest(self, record: Floats, length: int) -> Floats:
-        """A history that holds each signal's first value, or its mean where it has none."""
-        return np.tile(self.resting(record), (length, 1))
-
-    def fill(self, history: Floats, record: Floats) -> tuple[Floats, Floats]:
-        """Predictions (n, k), and history and record joined with their gaps filled.
-
-        The history has no gaps, and is at least `memory` samples long.
-        """
-        filled = np.concatenate([history, record])
-        return self.simulator.run(filled, len(history)), filled
-
     def start(self, record: Floats) -> LagState:
-        return LagState.exactly(self.at_rest(record, self.memory))
+        history = np.tile(self.resting(record), (self.memory, 1))
+        opening = self.starts_unsure and not np.isnan(first_values(record)[list(self.outputs)]).all()
+        return LagState(history, history[:0], GapState.start(self.outputs, self.output_lags, opening))
+
+    def after(self, history: Floats) -> LagState:
+        return LagState.exactly(history[-self.memory :])
+
+    def filter_at(self, state: LagState) -> tuple[GapFilter, Floats]:
+        """The filter for gaps, and a copy of its state."""
+        own = state.gaps or GapState.start(self.outputs, self.output_lags)
+        return self._gap_filter, own.part(self.outputs, self.output_lags)
 
     def run(self, state: LagState, record: Floats) -> tuple[Floats, LagState]:
-        means, filled = self.fill(state.history, record)
-        return means, state.after(record, filled, self.outputs, self.memory)
+        filled, moved = np.concatenate([state.history, record]), self.filter_at(state)
+        means = self.simulator.run(filled, len(state.history), gaps=moved)
+        return means, state.after(record, filled, GapState(self.outputs, moved[1]), self.memory)
 
     def ahead(self, state: LagState, record: Floats, horizon: int) -> Floats:
-        return self._ahead(state, record, horizon)[0]
+        if horizon == 1:
+            return self._filled(state, record)[0]
+        joined = np.concatenate([state.history, record])
+        return self.simulator.ahead(joined, len(state.history), horizon, self.filter_at(state))
 
     def moments(self, state: LagState, record: Floats, horizon: int = 1) -> tuple[Floats, Floats]:
-        means, filled = self._ahead(state, record, horizon)
+        means, filled = self._filled(state, record)
+        means = means if horizon == 1 else self.ahead(state, record, horizon)
         if not (np.abs(means) < DIVERGED).all():
             return self._until_divergence(state, record, horizon, means)
         known = ~np.isnan(np.concatenate([state.lately, record]).take(self.outputs, axis=1))
-        return means, bands.variance(self.posteriors, filled, known, horizon)[len(state.lately) :]
+        earlier = gaps.covariance(*self.filter_at(state))
+        variance = bands.variance(self.posteriors, filled, known, horizon, earlier)
+        return means, variance[len(state.lately) :]
 
     def paths(
         self, state: LagState, record: Floats, count: int, random: np.random.Generator
     ) -> Floats:
-        """Each path draws its weights once and its noise at every step."""
+        """Each path draws its weights and its unknown past once, and its noise at every step."""
         first, own = len(state.history) - len(state.lately), list(self.outputs)
-        given = np.concatenate([state.lately, record])
-        means, filled = self.fill(state.history[:first], given)
+        given, (gap_filter, flat) = np.concatenate([state.lately, record]), self.filter_at(state)
+        sizes, axes = np.linalg.eigh(gaps.covariance(gap_filter, flat))
+        root, flat[gaps.MISSED] = (axes * np.sqrt(np.abs(sizes)))[:, sizes > 0], 0.0
+        before = np.concatenate([state.history[:first], given])
+        filled = before.copy()
+        means = self.simulator.run(filled, first, gaps=(gap_filter, flat.copy()))
         paths = np.empty((count, len(record), len(own)))
         bounded = (np.abs(means) < DIVERGED).all(axis=1)
         stop = first + (len(given) if bounded.all() else int(bounded.argmin()))
@@ -111,13 +139,16 @@ class LagGP(Model):
             for posterior in self.posteriors:
                 jolt = np.sqrt(posterior.noise) * random.standard_normal(len(posterior.rotated))
                 drawn.append(replace(posterior, rotated=posterior.rotated + jolt).mean)
-            filled[first:] = given
-            Simulator.of(drawn).run(filled, first, spread * random.standard_normal(spread.shape))
+            filled[:] = before
+            unknown = (root @ random.standard_normal(root.shape[1])).reshape(-1, len(own))
+            filled[first - len(unknown) : first, own] += unknown[::-1]
+            shocks = spread * random.standard_normal(spread.shape)
+            Simulator.of(drawn).run(filled, first, shocks, (gap_filter, flat.copy()))
             path[:] = filled[len(state.history) :, own]
         return paths
 
     def runner(self, state: LagState) -> Runner:
-        return LagRunner(self, self.simulator, state.history[-self.memory :])
+        return LagRunner(self, self.simulator, state.history[-self.memory :], self.filter_at(state))
 
     def only(self, outputs: Sequence[int]) -> "LagGP":
         needed = set(outputs)
@@ -125,11 +156,6 @@ class LagGP(Model):
             needed |= more
         kept = [each for each in self.posteriors if each.structure.output in needed]
         return self if len(kept) == len(self.posteriors) else LagGP(kept)
-
-    def with_posterior(self, posterior: Posterior) -> "LagGP":
-        """With this one in place of its output's own."""
-        own = self._posterior(posterior.structure.output)
-        return LagGP([posterior if each is own else each for each in self.posteriors])
 
     # Derivatives and steady states
 
@@ -163,7 +189,7 @@ class LagGP(Model):
     def trace(
         self, past: Sequence[Expression], hidden: Expression, measured: Expression
     ) -> tuple[Expression, Expression]:
-        return concat(posterior.mean.trace(past) for posterior in self.posteriors), hidden
+        return concat(each.mean.trace(past, self.outputs) for each in self.posteriors), hidden
 
     # Describing
 
@@ -192,7 +218,7 @@ class LagGP(Model):
         return lines
 
     def widening(self, state: LagState, record: Floats) -> Floats:
-        filled = self.fill(state.history[-self.memory :], record)[1]
+        filled = self._filled(state, record)[1][len(state.history) - self.memory :]
         return np.column_stack([region.widening(p, filled, self.memory) for p in self.posteriors])
 
     def nonlinearity(self, output: int) -> Nonlinearity | None:
@@ -207,11 +233,10 @@ class LagGP(Model):
     def _posterior(self, output: int) -> Posterior:
         return self.posteriors[self.outputs.index(output)]
 
-    def _ahead(self, state: LagState, record: Floats, horizon: int) -> tuple[Floats, Floats]:
-        means, filled = self.fill(state.history, record)
-        if horizon > 1:
-            means = self.simulator.ahead(filled, len(state.history), horizon)
-        return means, filled
+    def _filled(self, state: LagState, record: Floats) -> tuple[Floats, Floats]:
+        """One-step predictions (n, k), and the history and the record with their gaps filled."""
+        filled = np.concatenate([state.history, record])
+        return self.simulator.run(filled, len(state.history), gaps=self.filter_at(state)), filled
 
     def _until_divergence(
         self, state: LagState, record: Floats, horizon: int, means: Floats

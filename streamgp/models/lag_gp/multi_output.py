@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 
-from streamgp.compiled import Flags, Floats, Ints
+from streamgp.compiled import Floats, Ints
 from streamgp.fields import LARGEST_COUNT, Fields
-from streamgp.models.interface import Learner, register
+from streamgp.models.core import Core, Trust
+from streamgp.models.interface import Model, State, register
 from streamgp.models.lag_gp import schema
 from streamgp.models.lag_gp.learner import OutputLearner
+from streamgp.models.lag_gp.live import LiveLagGP
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.state import LagState
 
@@ -21,7 +22,7 @@ _NEVER_STALE = -(2**62)
 
 @register
 @dataclass(eq=False)
-class MultiOutputLearner(Learner):
+class MultiOutputLearner(Core):
     """Learners, and `reference`: their posteriors as they stood at some earlier block boundary.
 
     Factorising costs as much as learning thousands of rows, so the reference is renewed only
@@ -39,46 +40,57 @@ class MultiOutputLearner(Learner):
     def of(cls, learners: list[OutputLearner]) -> "MultiOutputLearner":
         return cls(learners, LagGP([learner.posterior() for learner in learners]))
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        reference = LagGP([each for part in parts for each in part.reference.posteriors])
+        learners = [each for part in parts for each in part.learners]
+        return cls(learners, reference, max(part.stale for part in parts))
+
+    def split(self) -> list[Self]:
+        pairs = zip(self.learners, self.reference.posteriors, strict=True)
+        return [type(self)([each], LagGP([earlier]), self.stale) for each, earlier in pairs]
+
+    @property
+    def rows(self) -> float:
+        return min(learner.rows for learner in self.learners)
+
     @property
     def origins(self) -> Ints:
-        """The samples that the active windows came from."""
         return np.concatenate([each.active.origins[: each.active.size] for each in self.learners])
 
     @property
     def pinned(self) -> bool:
-        """Whether it is a fork, which admits no window."""
         return self.learners[0].pinned
 
     def renumber(self, times: Ints) -> None:
-        """What it has known as sample t is sample times[t]."""
         for learner in self.learners:
             learner.active.origins[:] = times.take(learner.active.origins, mode="clip")
 
     def model(self) -> LagGP:
         return LagGP([learner.posterior() for learner in self.learners])
 
+    def live(
+        self, model: Model, state: State, given: Floats, filled: Floats, trust: Sequence[Trust], moments: Floats
+    ) -> LiveLagGP:
+        assert isinstance(model, LagGP)
+        return LiveLagGP(model, state, given, filled, trust, moments, self.pinned)
+
     def absorb(
-        self, record: Floats, first: int, time: int, forgetting: float, only: Flags | None = None
+        self, record: Floats, first: int, time: int, forgetting: float, weight: float = 1.0
     ) -> None:
-        """`learn`, but for the state and the reference; and `only` (k,) for some outputs."""
-        for learner in self.learners if only is None else compress(self.learners, only):
+        for learner in self.learners:
             design, used = learner.encode(record, first, time)
             if forgetting < 1.0:
                 learner.forget(forgetting ** np.count_nonzero(used))
-            learner.absorb(design, used)
+            learner.absorb(design, used, weight)
         self.stale += len(record) - first
-
-    def replaced(self, learners: Mapping[int, OutputLearner]) -> "MultiOutputLearner":
-        """With these in place of the learners at their positions. It shares the others."""
-        own = [learners.get(k, each) for k, each in enumerate(self.learners)]
-        earlier = enumerate(self.reference.posteriors)
-        reference = LagGP([own[k].posterior() if k in learners else each for k, each in earlier])
-        return MultiOutputLearner(own, reference, self.stale * (len(learners) < len(own)))
 
     def learn(self, record: Floats, first: int, time: int, forgetting: float) -> None:
         self.follow(record[first:])
         self.absorb(record, first, time, forgetting)
-        self.renew_if_stale()
+        self.renew(only_if_stale=True)
 
     def begin(self, record: Floats) -> None:
         self.state = self.reference.start(record)
@@ -89,15 +101,27 @@ class MultiOutputLearner(Learner):
     def widen(self, count: int) -> None:
         self.state = self.state.widened(count) if self.state else None
 
-    def renew(self) -> None:
-        """Bring the reference up to date, unless this is a fork."""
-        if not self.pinned:
+    def renew(self, only_if_stale: bool = False) -> None:
+        rows = min(posterior.rows for posterior in self.reference.posteriors)
+        if not self.pinned and self.stale >= only_if_stale * min(rows / 2, _LONGEST_STALE):
             self.reference, self.stale = self.model(), 0
 
-    def renew_if_stale(self) -> None:
-        rows = min(posterior.rows for posterior in self.reference.posteriors)
-        if self.stale >= min(rows / 2, _LONGEST_STALE):
-            self.renew()
+    def expect(self, noise_std: float) -> bool:
+        (learner,), (earlier,) = self.learners, self.reference.posteriors
+        variance = (noise_std / earlier.structure.scale) ** 2
+        learner.stated_noise = variance if variance > earlier.residual_noise else 0.0
+        if learner.stated_noise != earlier.stated_noise:
+            self.reference = LagGP([replace(earlier, stated_noise=learner.stated_noise)])
+        return learner.stated_noise > 0
+
+    def widened(self, record: Floats, first: int, time: int) -> Self:
+        learners = [learner.widened(record, first, time) for learner in self.learners]
+        return type(self)(learners, LagGP([learner.posterior() for learner in learners]))
+
+    def keep_mean(self, other: Self) -> None:
+        for learner, posterior in zip(self.learners, other.reference.posteriors, strict=True):
+            learner.move(posterior.weights)
+        self.renew()
 
     def copy(self) -> Self:
         return replace(self, learners=[learner.copy() for learner in self.learners])
@@ -152,7 +176,7 @@ class MultiOutputLearner(Learner):
         given.check(pairs, "outputs", "not be empty")
         reference, state = LagGP([posterior for _, posterior in pairs]), None
         if given.has("state"):
-            state = schema.read_state(given.child("state"), reference.memory, signals)
+            state = schema.read_state(given.child("state"), reference, signals)
         stale = given.integer("stale", -LARGEST_COUNT)
         return cls([learner for learner, _ in pairs], reference, stale, state)
 

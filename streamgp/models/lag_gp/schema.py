@@ -7,6 +7,8 @@ import numpy as np
 from streamgp.compiled import Floats, Ints
 from streamgp.fields import LARGEST_COUNT, Fields
 from streamgp.linalg.cholesky import NO_TIES
+from streamgp.models.gaps import ACTIVE, GapState
+from streamgp.models.interface import Model
 from streamgp.models.lag_gp.active import ActiveSet
 from streamgp.models.lag_gp.learner import OutputLearner
 from streamgp.models.lag_gp.mean import MeanFunction
@@ -58,15 +60,20 @@ def read_output(fields: Fields, outputs: int, signals: int) -> tuple[OutputLearn
 
 
 def write_state(state: LagState) -> dict[str, Any]:
-    return {"filled": state.history, "lately": state.lately}
+    return {"filled": state.history, "lately": state.lately, "gaps": state.gaps and state.gaps.values}
 
 
-def read_state(fields: Fields, memory: int, signals: int) -> LagState:
+def read_state(fields: Fields, model: Model, signals: int) -> LagState:
     lately = fields.floats("lately", (None, signals), -LARGEST_VALUE, LARGEST_VALUE, gaps=True)
     # A member that has diverged is still saved, with whatever it has fed back.
     filled = fields.floats("filled", (None, signals), -np.inf, np.inf, gaps=True)
-    fields.check(len(filled) >= memory + len(lately), "filled", "cover the longest lag")
-    return LagState(filled, lately)
+    fields.check(len(filled) >= model.memory + len(lately), "filled", "cover the longest lag")
+    if not fields.has("gaps"):
+        return LagState(filled, lately)
+    size = (len(model.outputs) * model.output_lags) ** 2 + 3
+    values = fields.floats("gaps", (size,), -np.inf, np.inf, gaps=True)
+    fields.check(all(0 <= each <= LARGEST_COUNT for each in values[ACTIVE:]), "gaps", "end in counts")
+    return LagState(filled, lately, GapState(model.outputs, values))
 
 
 def read_taps(fields: Fields, key: str, outputs: int, signals: int) -> Ints:

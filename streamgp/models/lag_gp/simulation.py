@@ -11,9 +11,11 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel, summing_kernel
 from streamgp.kernels.gaussian import decay_leading
+from streamgp.models.gaps import ACTIVE, MISSED, OPENING, GapFilter, correct
 from streamgp.models.lag_gp.mean import MeanFunction
 
 _LANES = 8  # windows are padded to a multiple of this, so that their loops vectorise whole
+_UNFILTERED = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0)
 
 
 class Simulator(NamedTuple):
@@ -25,8 +27,9 @@ class Simulator(NamedTuple):
     centres: Floats  # (E, r, M)
     heights: Floats  # (E, H, M)
     columns: Ints  # (q,): where each output stands in a record
-    constants: Floats  # (q, 4): the bias, the limits and the gate
+    constants: Floats  # (q, 3): the bias and the limits
     memory: int
+    rereads: bool  # whether a corrected output changes what earlier windows add
 
     @classmethod
     def of(cls, means: Sequence[MeanFunction]) -> "Simulator":
@@ -49,54 +52,74 @@ class Simulator(NamedTuple):
             np.array([(owner, *shape) for owner, shape in zip(owners, shapes, strict=True)]),
             *(reads, affine, centres, heights),
             np.array([mean.output for mean in means]),
-            np.array([(sum(m.bias for m in e.summands), *e.limits, np.inf) for e in means]),
+            np.array([(sum(m.bias for m in e.summands), *e.limits) for e in means]),
             max(mean.memory for mean in means),
+            any(part.delays_any([mean.output for mean in means]) for part in parts),
         )
 
-    def gated(self, gates: Floats) -> "Simulator":
-        """One that takes an output for missing if it lies further than its gate (q,) off."""
-        return self._replace(constants=np.column_stack([self.constants[:, :3], gates]))
-
-    def run(self, record: Floats, first: int, shocks: Floats | None = None) -> Floats:
+    def run(
+        self,
+        record: Floats,
+        first: int,
+        shocks: Floats | None = None,
+        gaps: tuple[GapFilter, Floats] | None = None,
+    ) -> Floats:
         """Predictions (n - first, q) for record[first:], whose gaps are filled in place.
 
         record[:first] has no gaps and covers the memory. A missing output becomes its
-        prediction plus shocks[t - first]; a missing input holds its last value.
+        prediction plus shocks[t - first], and a filter with its state, if given, corrects that
+        by later measurements. Any other missing signal holds its last value.
         """
         out = (
             np.zeros((len(record) - first, len(self.columns))) if shocks is None else shocks.copy()
         )
-        _run(self, record, out)
+        _run(self, record, out, _UNFILTERED if gaps is None else (*gaps[0], gaps[1]))
         return out
 
-    def ahead(self, filled: Floats, first: int, horizon: int) -> Floats:
-        """Predictions (n - first, q) of a record without gaps, from outputs `horizon` back."""
-        out = np.zeros((len(filled) - first, len(self.columns)))
-        _ahead(self, filled, horizon, out)
+    def ahead(
+        self, record: Floats, first: int, horizon: int, gaps: tuple[GapFilter, Floats]
+    ) -> Floats:
+        """The same from the outputs `horizon` back. The record and the state are used up."""
+        out = np.zeros((len(record) - first, len(self.columns)))
+        _ahead(self, record, horizon, out, (*gaps[0], gaps[1]))
         return out
 
 
 @kernel
-def _run(model: Simulator, record: Floats, out: Floats) -> None:
-    depth = model.heights.shape[1]
-    advance(model, record, out, np.zeros((out.shape[1], out.shape[0] + 2 * depth)), depth - 1)
+def _run(model: Simulator, record: Floats, out: Floats, gaps: tuple) -> None:
+    depth, done = model.heights.shape[1], 0
+    due = np.zeros((out.shape[1], out.shape[0] + 2 * depth))
+    while done < out.shape[0]:
+        count = advance(model, record, out[done:], due, depth - 1, gaps)
+        for o in range(out.shape[1]):
+            for i in range(min(abs(count) + 2 * depth, due.shape[1])):
+                due[o, i] = 0.0
+        done += abs(count)
 
 
 @summing_kernel
-def advance(model: Simulator, record: Floats, out: Floats, due: Floats, lead: int) -> None:
+def advance(
+    model: Simulator, record: Floats, out: Floats, due: Floats, lead: int, gaps: tuple
+) -> int:
     """Add the predictions for the last len(out) times to out, after `lead` earlier windows.
 
     due[o, i] gathers what the f_h of earlier windows add to the time H - 1 - i before the first.
+    Returns how many it has added. Where a correction has outdated `due`, it stops, and returns
+    that count's negative.
     """
-    sizes, reads, affine, centres, heights, columns, constants, _ = model
+    sizes, reads, affine, centres, heights, columns, constants, _, rereads = model
+    feedback, variances, state = gaps
     n, outputs = record.shape[0], out.shape[1]
     first, depth = n - out.shape[0], heights.shape[1]
     values, kernels = np.empty(reads.shape[1]), np.empty(centres.shape[2])
+    given, own = np.empty(outputs), np.zeros(record.shape[1], np.bool_)
+    for column in columns:
+        own[column] = True
     # No slices are made in the loop: counting their references would cost more than the sums.
     for t in range(first - lead, n):
         now = t - first + depth - 1
-        for signal in range(columns[outputs - 1] + 1, record.shape[1]):
-            if np.isnan(record[t, signal]):
+        for signal in range(record.shape[1]):
+            if np.isnan(record[t, signal]) and not own[signal]:
                 record[t, signal] = record[t - 1, signal]
         for e in range(sizes.shape[0]):
             o, count, lags = sizes[e, 0], sizes[e, 1], sizes[e, 4]
@@ -122,28 +145,41 @@ def advance(model: Simulator, record: Floats, out: Floats, due: Floats, lead: in
                 for m in range(windows):
                     total += heights[e, h, m] * kernels[m]
                 due[o, now + h] += total
+        missing = 0
         for o in range(outputs if t >= first else 0):
             value = out[t - first, o] + constants[o, 0] + due[o, now]
             low, high = constants[o, 1], constants[o, 2]
             out[t - first, o] = low if value < low else high if value > high else value
-            given = record[t, columns[o]]
-            if np.isnan(given) or abs(given - out[t - first, o]) > constants[o, 3]:
+            given[o] = record[t, columns[o]]
+            if np.isnan(given[o]):
+                record[t, columns[o]], missing = out[t - first, o], missing + 1
+        if t < first or not state.size:
+            continue
+        if missing == outputs:
+            state[MISSED] += 1.0
+        elif missing + state[ACTIVE] + state[MISSED] + state[OPENING]:
+            for o in range(outputs):
                 record[t, columns[o]] = out[t - first, o]
+            if correct(feedback, variances, state, record, t, columns, given) and rereads:
+                return first - t - 1
+    return out.shape[0]
 
 
 @kernel
-def _ahead(model: Simulator, filled: Floats, horizon: int, out: Floats) -> None:
+def _ahead(model: Simulator, record: Floats, horizon: int, out: Floats, gaps: tuple) -> None:
     outputs, memory = out.shape[1], max(model.memory, model.heights.shape[1])
-    first = filled.shape[0] - out.shape[0]
+    first, steps, state = record.shape[0] - out.shape[0], min(horizon, out.shape[0]), gaps[2]
+    unfiltered = gaps[0], gaps[1], state[:0]
     # The first free run gives every time up to the horizon; each later one gives its last.
-    for origin in range(max(out.shape[0] - horizon, 0) + 1):
-        steps = min(horizon, out.shape[0])
-        piece = filled[first + origin - memory : first + origin + steps].copy()
-        path = np.zeros((steps, outputs))
+    for origin in range(out.shape[0] - steps + 1):
+        now = first + origin
+        piece, path = record[now - memory : now + steps].copy(), np.zeros((steps, outputs))
         for t in range(steps):
             for o in range(outputs):
                 piece[memory + t, model.columns[o]] = np.nan
-        _run(model, piece, path)
+        _run(model, piece, path, unfiltered)
         for t in range(steps - 1 if origin else 0, steps):
             for o in range(outputs):
                 out[origin + t, o] = path[t, o]
+        if steps and (state[ACTIVE] + state[MISSED] + state[OPENING] or np.isnan(record[now].sum())):
+            _run(model, record[: now + 1], np.zeros((1, outputs)), gaps)

@@ -1,6 +1,5 @@
 """The compiled step of the one-sample path: predict a sample, then learn it."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -15,29 +14,17 @@ from streamgp.linalg.rotations import (
     plan_rotations,
     rotate_and_solve,
 )
+from streamgp.models.core import WILD
+from streamgp.models.gaps import ACTIVE, MISSED, OPENING, correct
 from streamgp.models.lag_gp.active import admit, encode
 from streamgp.models.lag_gp.posterior import noise_variance
 from streamgp.signals.taps import tap_values_at
 
-WILD = 10.0  # an error of this many standard deviations may be an outlier
-WILD_SHARE = 0.1  # if it is also this large, in units of the output's own spread
-LONGEST_GLITCH = 3  # wild values in a row that are not believed
-
-
-class Reading(IntEnum):
-    """How to take an output's values until the block path judges them."""
-
-    SOUND = 0  # a few wild ones in a row are gaps
-    HELD = 1  # and so is a copy of the one before
-    FAILED = 2  # all are gaps
-    EXACT = 3  # none is
-
-
 # Entries of State.numbers.
 _NOISE, _LEAST, _STATED, _THRESHOLD, MISFIT, ROWS = range(6)
-_MEAN, _VARIANCE, _LOW, _HIGH, BASE, _LAST_VALUE = range(6, 12)
+_MEAN, _VARIANCE, _LOW, _HIGH, BASE, _LAST_VALUE, _MOST_WILD, _LEAST_WILD, _UNSURE = range(6, 15)
 # Entries of State.counts.
-_OUTPUTS, _LINEAR, WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _READING, _WILD_RUN, _UPSET = range(9)
+_OUTPUTS, _LINEAR, WINDOWS, _PREPARED, _LAST_GAP, _MEMORY, _COPIES, _WILD_RUN, _MISSED = range(9)
 # Rows of State.vectors, after those of the rotations.
 OWN_ROWS = 8
 LAST_ROW, _PHI, _TAPS, _POINT = range(FIRST_SPARE, FIRST_SPARE + 4)
@@ -60,17 +47,38 @@ class State(NamedTuple):
     numbers: Floats
     counts: Ints
     depth: int
+    moments: Floats  # as in `Core.live`. It and the filter for gaps are shared too
+    feedback: Floats
+    variances: Floats
+    gaps: Floats
 
 
 @kernel
-def advance(fields: tuple, start: int, stop: int, predict: bool) -> tuple[float, float]:
-    """Learn rows start .. stop - 1, then predict row `stop` if asked."""
+def advance(fields: tuple, start: int, stop: int, predict: bool) -> bool:
+    """Learn rows start .. stop - 1, then predict row `stop` if asked.
+
+    Returns whether any row so far had a gap in this output.
+    """
     state = State(*fields)  # Numba takes a plain tuple faster than a named one
     for t in range(start, stop + predict):
         _prepare(state, t)
         if t < stop:
             _learn(state, t)
-    return state.numbers[_MEAN], state.numbers[_VARIANCE]
+            if state.taps[0, 0] + 1 == state.counts[_OUTPUTS]:
+                _correct(state, t)
+    return state.counts[_MISSED] > 0
+
+
+@kernel
+def _correct(state: State, t: int) -> None:
+    """Once all outputs have taken in row t, let it correct the gaps before it."""
+    outputs, gaps, filled = state.counts[_OUTPUTS], state.gaps, state.records[1]
+    values = state.records[0, t, :outputs]
+    if gaps[ACTIVE] + gaps[MISSED] + gaps[OPENING] or np.isnan(dot(values, values)):
+        for o in range(outputs):
+            if abs(state.moments[t, o, 0]) < 1e100:
+                filled[t, o] = state.moments[t, o, 0]
+        correct(state.feedback, state.variances, gaps, filled, t, np.arange(outputs), values)
 
 
 @kernel
@@ -118,6 +126,7 @@ def _prepare(state: State, t: int) -> None:
     mean = base + (numbers[BASE] + dot(solved, vectors[ROTATED])) / state.scaling[1, output]
     numbers[_MEAN] = min(max(mean, numbers[_LOW]), numbers[_HIGH])
     numbers[_VARIANCE] = variance / state.scaling[1, output] ** 2
+    state.moments[t, output, 0], state.moments[t, output, 1] = numbers[_MEAN], variance / noise
 
 
 @kernel
@@ -135,8 +144,17 @@ def _learn(state: State, t: int) -> None:
     if near_gap:
         for k in range(state.reads.shape[0]):
             complete &= not np.isnan(trusted[t - state.reads[k, 1], state.reads[k, 0]])
-    if not np.isnan(trusted[t, output]) and _is_gated(state, t):
-        trusted[t, output], complete, counts[_LAST_GAP] = np.nan, False, t
+    value, error = trusted[t, output], abs(trusted[t, output] - numbers[_MEAN])
+    wild = error**2 > WILD**2 * numbers[_VARIANCE] 
+    wild &= error * state.scaling[1, output] > numbers[_LEAST_WILD]
+    if not np.isnan(value):
+        copied, numbers[_LAST_VALUE] = counts[_COPIES] and value == numbers[_LAST_VALUE], value
+        counts[_WILD_RUN] = (counts[_WILD_RUN] + 1) * wild
+        if copied or (0 < counts[_WILD_RUN] <= numbers[_MOST_WILD] and _is_informed(state, t)):
+            trusted[t, output], complete, counts[_LAST_GAP] = np.nan, False, t
+    counts[_MISSED] += np.isnan(trusted[t, output])
+    if wild and numbers[_MOST_WILD] and not np.isnan(trusted[t, output]):
+        numbers[_UNSURE] = t + counts[_MEMORY]  # it is believed, but no row that reads it is learned
     if output + 1 < counts[_OUTPUTS]:
         counts[_LAST_GAP] = t  # a later output may yet be gated
     guess = numbers[_MEAN] if abs(numbers[_MEAN]) < 1e100 else state.scaling[0, output]
@@ -157,7 +175,7 @@ def _learn(state: State, t: int) -> None:
         vectors[LAST_NOVELTY, h] = novelty[h]
     for f in range(size):
         vectors[LAST_ROW, f] = row[f]
-    complete &= not counts[_UPSET]
+    complete &= t > numbers[_UNSURE]
     if complete and trusted[t, output] != numbers[_LOW] and trusted[t, output] != numbers[_HIGH]:
         tap_values_at(trusted, t, state.taps[:1], state.scaling, vectors[_TAPS])
         left = plan_rotations(vectors, size, vectors[_TAPS, 0] - numbers[BASE])
@@ -166,22 +184,9 @@ def _learn(state: State, t: int) -> None:
 
 
 @kernel
-def _is_gated(state: State, t: int) -> bool:
-    """Whether the measured output at the prepared row t is to be taken as a gap."""
-    counts, numbers, output = state.counts, state.numbers, state.taps[0, 0]
-    value, reading = state.given[t, output], counts[_READING]
-    copied, numbers[_LAST_VALUE] = value == numbers[_LAST_VALUE], value
-    if reading == Reading.FAILED.value or (reading == Reading.HELD.value and copied):
-        return True
-    error = abs(value - numbers[_MEAN])
-    wild = error**2 > WILD**2 * numbers[_VARIANCE] and error * state.scaling[1, output] > WILD_SHARE
-    if not wild or reading == Reading.EXACT.value:
-        counts[_WILD_RUN] = 0
-        return False
-    for k in range(state.reads.shape[0]):  # after a gap, the error may be the model's
+def _is_informed(state: State, t: int) -> bool:
+    """Whether all that the prediction read was given. After a gap, an error may be the model's."""
+    for k in range(state.reads.shape[0]):
         if np.isnan(state.given[t - state.reads[k, 1], state.reads[k, 0]]):
-            return False
-    counts[_WILD_RUN] += 1
-    if counts[_WILD_RUN] > LONGEST_GLITCH:  # believed from here on, but not learned until judged
-        counts[_UPSET] = 1
-    return counts[_WILD_RUN] <= LONGEST_GLITCH
+            return state.numbers[_MOST_WILD] == np.inf
+    return True
