@@ -172,7 +172,9 @@ def one_pass():
     evaluate.progressive_val_score(data, model, metrics.RMSE())
     print(f"{len(data):,} samples in {time.perf_counter() - start:.1f} s")
     pairs = zip(
-        model.identifier.stream.core().posteriors, core.stream.core().posteriors, strict=True
+        model.identifier.stream.model().members[0].posteriors,
+        core.stream.model().members[0].posteriors,
+        strict=True,
     )
     same = all(np.array_equal(ours.weights, theirs.weights) for ours, theirs in pairs)
     print(f"{core.n_features} features; the same weights as Identifier.learn: {same}")

@@ -254,7 +254,7 @@ class Identifier:
 
     def predictor(self) -> Model:
         """The model as it stands; later learning does not change it."""
-        return self.stream.model()
+        return self.stream.model_for_records()
 
     def monitor(self, false_alarm_rate: float = FALSE_ALARM_RATE) -> Monitor:
         """Watch the plant for changes against the model as it stands. The monitor never learns.
@@ -357,8 +357,12 @@ class Identifier:
             return {}
         tracker, found = self._stream.tracker, {}
         for output, name in enumerate(self.output_names):
-            rows = zip(self.input_names + self.output_names, tracker.scores(output).relevant, strict=True)
-            found[name] = {signal: np.flatnonzero(row).tolist() for signal, row in rows if row.any()}
+            rows = zip(
+                self.input_names + self.output_names, tracker.scores(output).relevant, strict=True
+            )
+            found[name] = {
+                signal: np.flatnonzero(row).tolist() for signal, row in rows if row.any()
+            }
         return found
 
     @property

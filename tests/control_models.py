@@ -68,8 +68,10 @@ def record(kind, n=200):
 
 def _with_base(model, *kinds):
     """The model plus a little of some others, as release 0.1 saved its averages."""
-    base = tuple(learned(kind).stream.core().posteriors[0].mean.times(0.05) for kind in kinds)
-    learner = model.stream.supervisor.core.learners[0]
+    base = tuple(
+        learned(kind).stream.model().members[0].posteriors[0].mean.times(0.05) for kind in kinds
+    )
+    learner = model.stream.leaders[0].core.learners[0]
     learner.structure = replace(learner.structure, base=base)
     model.freeze()
     model.new_record()

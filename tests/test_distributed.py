@@ -26,7 +26,7 @@ TEST = plant(1000, seed=2)
 @pytest.fixture(scope="module")
 def tuned():
     model = Identifier().fit(*plant(1500))
-    assert model.stream.core().posteriors[0].active.size
+    assert model.stream.model().members[0].posteriors[0].active.size
     return model
 
 
@@ -63,7 +63,9 @@ def assert_same(model, reference, test=TEST, tolerance=1e-6):
     np.testing.assert_allclose(model.predict(u, y), reference.predict(u, y), **close)
     np.testing.assert_allclose(model.simulate(u, y[:50]), reference.simulate(u, y[:50]), **close)
     assert (model.n_samples, model.n_skipped) == (reference.n_samples, reference.n_skipped)
-    rows = [[each.rows for each in m.stream.core().posteriors] for m in (model, reference)]
+    rows = [
+        [each.rows for each in m.stream.model().members[0].posteriors] for m in (model, reference)
+    ]
     assert rows[0] == rows[1]
 
 

@@ -16,6 +16,7 @@ from streamgp.cli.main import main
 from streamgp.export import to_c, to_casadi
 from streamgp.models.weights import Weights
 from tests.control_models import HOSTILE, KINDS, learned, record, unstable
+from tests.pools import install
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wconversion", "-O2"]
 REAL = {
@@ -105,7 +106,7 @@ def test_casadi_differentiates_to_the_jacobians():
     casadi = pytest.importorskip("casadi")
     model, (u, y) = copy.deepcopy(learned("coupled")), record("coupled")
     model.new_record()
-    model.stream.supervisor.install([], Weights.single(2))  # no hidden state holds the past
+    install(model, [], Weights.single(2))  # no hidden state holds the past
     step = to_casadi(model)
     x = casadi.SX.sym("x", step.size1_in("x"))
     slope = casadi.Function("slope", [x], [casadi.jacobian(step(x, u[-1])[1], x)])

@@ -97,7 +97,7 @@ def test_the_first_plant_is_whole_after_any_number_of_upsets(model):
         assert PLANT.error(model, gain=gain) < 0.03
     model.learn(*PLANT.record(700, random))
     assert PLANT.error(model) < 1.5 * before and noticed(model, "returned")
-    assert model.stream.core().posteriors[0].rows > 8500
+    assert model.stream.model().members[0].posteriors[0].rows > 8500
 
 
 def test_the_whole_model_returns_with_an_input_that_was_lost(model):
@@ -207,11 +207,11 @@ def test_one_long_call_waits_for_its_background_refits():
 def test_the_ledger_stays_small_and_counts_everything():
     ledger = Ledger()
     for start in range(0, 10_000, 10):
-        ledger.set_aside(0, "outlier", np.arange(start, start + (5 if start == 500 else 1)))
-        ledger.note(0, start, "the plant changed")
-    first, *events = ledger.notices()
-    assert first.text.startswith("1,004 samples") and "500-504" in first.text
-    assert len(ledger.entries[0, "outlier"].ranges) == MOST_RANGES and len(events) == MOST_EVENTS
+        ledger.set_aside("outlier", np.arange(start, start + (5 if start == 500 else 1)))
+        ledger.note(start, "the plant changed")
+    first, *events = ledger.texts()
+    assert first.startswith("1,004 samples") and "500-504" in first
+    assert len(ledger.by_reason["outlier"].ranges) == MOST_RANGES and len(events) == MOST_EVENTS
 
 
 def test_an_old_model_sets_spikes_aside_again_once_loud_noise_has_passed():
@@ -219,7 +219,7 @@ def test_an_old_model_sets_spikes_aside_again_once_loud_noise_has_passed():
     model.learn(*plant.record(2000, random))
     model.freeze()
     model.learn(*plant.record(300_000, random))
-    core = model.stream.supervisor.core
+    core = model.stream.leaders[0].core
     core.learners[0].stated_noise = 2.0  # as a spell of another plant leaves it
     core.renew()
     u, y = plant.record(3000, random)

@@ -8,8 +8,8 @@ import pytest
 import streamgp
 from streamgp import Identifier, storage
 from streamgp.distributed import fork, merge
+from streamgp.models.corrected import ErrorModel, error_rows
 from streamgp.models.disturbance import Disturbance
-from streamgp.online.residual import ResidualPrior, Residuals
 from tests.plants import NOISE, coupled, plant, rms, state_of
 
 
@@ -70,7 +70,7 @@ def test_a_value_behind_a_closed_block_is_kept(trained):
     (u, y), model = plant(300), pickle.loads(trained)
     model.learn(u, np.full(300, np.nan))
     model.learn_late(y[100], 199)
-    kept = model.stream.supervisor.kept.sample(1)
+    kept = model.stream.kept.sample(1)
     assert kept.record[kept.times == 1124, 0] == y[100] and model.n_samples == 1324
 
 
@@ -122,7 +122,7 @@ def test_waiting_samples_survive_new_inputs_merges_and_refits(trained):
     model.learn_late(y[31], 9)
     assert model.predict_one([0.0, 1.0], return_std=True)[1] < 2 * NOISE
     model.refit()
-    assert len(model.stream.supervisor.kept) == model.n_samples == 1065
+    assert len(model.stream.kept) == model.n_samples == 1065
 
 
 @pytest.mark.parametrize(
@@ -176,15 +176,31 @@ def test_a_value_that_has_never_changed_gives_no_confidence():
 
 
 @pytest.mark.parametrize("features", [3, 40])
-def test_the_filtered_evidence_is_that_of_the_dense_covariance(features):
-    random = np.random.default_rng(features)
-    times = np.cumsum(random.integers(1, 30, 25)) - 1e10 * (np.arange(25) < 7)
-    known = Residuals(times, random.normal(size=(25, features)), random.normal(size=25))
-    (pole, white), ridges = (shape := Disturbance(0.95, 0.05)), (0.0, 0.3, 3.0)
-    slow = (1 - white) * pole ** np.abs(times[:, None] - times) + white * np.eye(25)
-    for ridge, cost in zip(ridges, known.costs(shape, ridges), strict=True):
-        dense = slow + ridge * known.features @ known.features.T
-        misfit = known.errors @ np.linalg.solve(dense, known.errors)
-        assert cost == pytest.approx(25 * np.log(misfit) + np.linalg.slogdet(dense)[1], abs=1e-8)
-        inverse, trusted = ResidualPrior(shape, ridge).inverse(known)
-        np.testing.assert_allclose(inverse, np.linalg.inv(dense[trusted][:, trusted]), atol=1e-8)
+def test_the_filtered_error_model_is_the_dense_gaussian_process(features):
+    random, times, shape = np.random.default_rng(features), np.arange(120), Disturbance(0.95, 0.05)
+    phi, errors = random.normal(size=(120, features)), np.full(120, np.nan)
+    known = np.sort(random.choice(100, 11, replace=False))  # too few to fit the prior to
+    errors[known] = random.normal(size=11)
+    rows, measured = error_rows(errors, phi)
+    model = ErrorModel.fitted(rows, measured, times == 0, shape)
+    mean, variance, _ = model.moments(rows, measured, shape.fresh(1 + features))
+
+    slow = (1 - shape.white) * shape.pole ** np.abs(times[:, None] - times)
+    dense = slow + shape.white * np.eye(120) + 0.3 * phi @ phi.T
+    inverse, cross = np.linalg.inv(dense[np.ix_(known, known)]), dense[100:, known]
+    scale = errors[known] @ inverse @ errors[known] / (len(known) - 2)
+    np.testing.assert_allclose(mean[100:], cross @ inverse @ errors[known], atol=1e-6)
+    left = dense.diagonal()[100:] - (cross @ inverse * cross).sum(axis=1)
+    np.testing.assert_allclose(variance[100:], scale * left, rtol=1e-6)
+
+
+def test_the_stepper_and_the_sample_paths_get_the_correction(trained):
+    (u, y), model = plant(640), pickle.loads(trained)
+    model.freeze()
+    estimates(model, u, laboratory(y + 0.8, range(0, 600, 10), 4), stop=600, scored=600)
+    (mean, std), stepper = model.forecast(u[600:], return_std=True), model.stepper()
+    assert abs(np.mean(mean[:10] - y[600:610]) - 0.8) < 0.15
+    np.testing.assert_allclose([stepper.step(each) for each in u[600:]], mean, atol=1e-9)
+    paths = model.sample_paths(u[600:], count=800)
+    np.testing.assert_allclose(paths.mean(axis=0), mean, atol=0.15 * std.max())
+    np.testing.assert_allclose(paths.std(axis=0), std, rtol=0.15)

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 from streamgp import Identifier, load
-from streamgp.models.lag_gp.live import Live
+from streamgp.models.core import Trust
 from streamgp.models.lag_gp.state import LagState
-from streamgp.models.lag_gp.step import Reading
-from streamgp.online.shadow import ShadowEvaluation
 from tests.plants import NOISE, coupled, one_step_error, plant, respond, rms, state_of
+from tests.pools import core_of
 
 
 def learned(u, y, chunk=None, **options):
@@ -55,7 +54,7 @@ def test_the_chunk_size_changes_nothing(tmp_path):
 @pytest.mark.parametrize("source", [plant, coupled])
 def test_the_one_sample_path_gives_the_block_paths_model(source):
     u, y = source(1400)
-    core = learned(u[:1024], y[:1024]).stream.supervisor.core
+    core = core_of(learned(u[:1024], y[:1024]))
     for learner in core.learners:  # with room, so that no window has to be evicted
         learner.structure = replace(learner.structure, capacity=4 * learner.structure.capacity)
         learner.active = learner.active.copy(learner.structure.capacity)
@@ -64,9 +63,9 @@ def test_the_one_sample_path_gives_the_block_paths_model(source):
     record[1300, 0], record[1350, -1] = np.nan, np.nan
 
     start = core.model()
-    by_sample = Live(start, record, record[:1024], [Reading.EXACT] * len(core.learners)).snapshot(
-        1400
-    )[0]
+    trust, moments = [Trust()] * len(start.outputs), np.zeros((1400, len(start.outputs), 3))
+    live = core.live(start, start.after(record[:1024]), record, record[:1024], trust, moments)
+    by_sample = live.snapshot(1400)[0]
     core.absorb(record, 1024, 1024, 1.0)
     by_block = core.model()
     sizes = [sum(p.active.size for p in each.posteriors) for each in (start, by_sample, by_block)]
@@ -143,10 +142,10 @@ def test_only_windows_that_touch_a_gap_are_skipped(where, count):
     if where in ("u", "both"):
         u[gap] = np.nan
         touched |= {t + lag for t in gap for lag in lags["u0"]}
-    rows = model.stream.core().posteriors[0].rows
+    rows = model.stream.model().members[0].posteriors[0].rows
     model.learn(u[2100:], y[2100:])
     assert (model.n_samples, model.n_skipped) == (2500, len(touched))
-    assert model.stream.core().posteriors[0].rows == rows + 400 - len(touched)
+    assert model.stream.model().members[0].posteriors[0].rows == rows + 400 - len(touched)
     assert one_step_error(model) < 1.05 * NOISE
 
 
@@ -215,7 +214,7 @@ def test_after_a_passing_upset_the_earlier_data_count_again():
     model.learn(*plant(1500, 1, gain=2.0, shape=np.square))
     assert "new plant" in [entry.outcome for entry in model.history]
     model.learn(*plant(1100, 2))
-    assert model.stream.core().posteriors[0].rows > 6000
+    assert model.stream.model().members[0].posteriors[0].rows > 6000
     assert one_step_error(model) < 1.05 * NOISE
 
 
@@ -257,7 +256,7 @@ def test_forgetting_does_not_wind_up_while_idle(idle_noise):
     random = np.random.default_rng(0)
     for _ in range(10):
         model.learn(zeros, respond(zeros, idle_noise * random.normal(size=10_000)))
-        posterior = model.stream.core().posteriors[0]
+        posterior = model.stream.model().members[0].posteriors[0]
         information = posterior.factor.T @ posterior.factor
         spread = np.linalg.inv(information).diagonal() * posterior.structure.ridge(
             posterior.active.size
@@ -286,10 +285,10 @@ def test_a_frozen_model_learns_but_does_not_refit():
     u, y = plant(5000)
     model = learned(u[:600], y[:600])
     model.freeze()
-    refits, rows = len(model.history), model.stream.core().posteriors[0].rows
+    refits, rows = len(model.history), model.stream.model().members[0].posteriors[0].rows
     model.learn(u[600:], y[600:])
     assert len(model.history) == refits
-    assert model.stream.core().posteriors[0].rows == rows + 4400
+    assert model.stream.model().members[0].posteriors[0].rows == rows + 4400
     model.freeze(False)
     model.learn(u[:300], y[:300])
     assert len(model.history) == refits + 1
@@ -329,17 +328,18 @@ def test_a_constant_record_is_predicted(value):
 def test_a_challenger_takes_over_only_if_it_wins(challenger_is_better, tmp_path):
     good, poor = learned(*plant(1024)), learned(*plant(1024), budget=4)
     model, rival = (poor, good) if challenger_is_better else (good, poor)
-    supervisor = model.stream.supervisor
-    supervisor.schedule.due, supervisor.history[-1].outcome = 10**9, "on trial"
-    supervisor.trial = ShadowEvaluation(rival.stream.supervisor.core, [])
+    output, challenger = model.stream.outputs[0], rival.stream.leaders[0]
+    output.schedule.due, model.history[-1].outcome = 10**9, "on trial"
+    output.leader.refit, challenger.deficit = -1, 0.3
+    output.pool.add([challenger])
     u, y = plant(3000, 1)
-    model.learn(u[:1000], y[:1000])
+    model.learn(u[:200], y[:200])
     assert model.history[-1].outcome == "on trial"
 
     model.save(tmp_path / "trial.model")
     resumed = load(tmp_path / "trial.model")
     for each in (model, resumed):
-        each.learn(u[1000:], y[1000:])
+        each.learn(u[200:], y[200:])
     assert state_of(resumed, tmp_path) == state_of(model, tmp_path)
     outcome = "won its trial" if challenger_is_better else "kept the old model"
     assert model.history[-1].outcome == outcome

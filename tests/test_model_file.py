@@ -15,9 +15,10 @@ import streamgp
 from streamgp import DivergenceError, Identifier
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.weights import Calibration, Weights
-from streamgp.online.shadow import ShadowEvaluation
+from streamgp.online.entry import Entry
 from streamgp.storage import archive
 from tests.plants import NOISE, coupled, one_step_error, plant, state_of
+from tests.pools import core_of, install
 from tests.test_toy_family import mixed
 from tests.toy_family import ToyLearner
 
@@ -56,15 +57,16 @@ def edited(node, place, value):
 
 @pytest.fixture
 def model():
-    """One with every part: an averaged member beside the core, a trial and a former plant."""
+    """One with every part: an averaged member beside the core, a rival and a former plant."""
     model = streamgp.load(FORMATS / "version-1" / "changed_plant.model")
     averaged = streamgp.load(FORMATS / "version-1" / "integrating_averaged.model")
-    supervisor, shares = model.stream.supervisor, np.array([[0.75], [0.25]])
+    shares = np.array([[0.75], [0.25]])
     weights = Weights(
         shares, np.array([[1.0], [0.0]]), np.array([0.5]), shares, Calibration.none(1)
     )
-    supervisor.install([averaged.stream.supervisor.core], weights)
-    supervisor.trial = ShadowEvaluation(supervisor.core.copy(), [np.ones((2, 2, 1))], 256)
+    install(model, [core_of(averaged)], weights, learned=True)
+    rival = Entry(core_of(model).copy(), [], Weights.single(1), joined=model.stream.time)
+    model.stream.outputs[0].pool.add([rival])
     return model
 
 
@@ -79,7 +81,7 @@ def test_every_part_resumes_exactly(model, tmp_path):
 def test_a_family_from_outside_the_library_resumes_exactly(tmp_path):
     model, (u, y) = mixed("coupled"), coupled(300, 7)
     resumed = loaded(manifest_of(model, tmp_path), tmp_path)
-    assert any(type(each) is ToyLearner for each in resumed.stream.supervisor.members.learners)
+    assert any(type(each) is ToyLearner for each in resumed.stream.leaders[0].members)
     for each in (model, resumed):
         each.learn(u, y)
     assert state_of(resumed, tmp_path) == state_of(model, tmp_path)

@@ -14,7 +14,7 @@ def sample_of(u, y):
     model = Identifier()
     model.learn(u, y)
     model.new_record()
-    return model, model.stream.supervisor.kept.sample(1).reaching(20)
+    return model, model.stream.kept.sample(1).reaching(20)
 
 
 def test_refinement_removes_the_bias_that_output_noise_gives_a_one_step_fit():

@@ -202,7 +202,7 @@ def test_awkward_records_give_a_page_without_nan(name):
 
 @pytest.mark.parametrize("kind", ["linear", "no input", "deep", "sum", "constant"])
 def test_each_kind_of_model_gets_its_panels(kind):
-    parts = learned(kind).stream.core().posteriors[0].mean.summands
+    parts = learned(kind).stream.model().members[0].posteriors[0].mean.summands
     directions = [0, *(len(part.projection) for part in parts if part.heights.size)][-1]
     assert page_of(kind).count("<b>Learned nonlinearity") == min(directions, 5)
     assert ("<b>Steady state" in page_of(kind)) == (kind != "no input")

@@ -64,7 +64,7 @@ def test_slow_laboratory_values():
     model = Identifier()
     model.learn(u[:6000], measured[:6000])
     assert "y0" not in model.relevant_lags["y0"]
-    assert model.stream.core().posteriors[0].rows > 590
+    assert model.stream.model().members[0].posteriors[0].rows > 590
     assert rms((model.predict(u, measured) - y)[6000:]) < 2 * NOISE
 
 

@@ -151,7 +151,10 @@ def test_corrections_that_feed_on_themselves_are_stopped():
 def test_it_carries_a_noisy_wiener_plant_and_beats_the_lag_gp():
     u, y, clean = noisy_wiener(2000, 1)
     shares = [m.weight for m in fitted().members["y0"] if m.family == "state_space"]
-    core, record = fitted().stream.core(), np.column_stack([np.r_[y[:50], y[50:] * np.nan], u])
+    core, record = (
+        fitted().stream.model().members[0],
+        np.column_stack([np.r_[y[:50], y[50:] * np.nan], u]),
+    )
     error = rms((fitted().simulate(u, y[:50]) - clean)[50:])
     assert sum(shares) > 0.7 and error < 0.025
     assert error < 0.8 * rms((core.run(core.start(record), record)[0][:, 0] - clean)[50:])

@@ -130,8 +130,9 @@ def test_each_kind_of_model_in_each_format_predicts_as_it_did(version, tmp_path)
     check_folder(FORMATS / f"version-{version}", tmp_path, refits=version < storage.VERSION)
 
 
-def test_the_models_beside_the_records_predict_as_they_did(data_folder, tmp_path):
-    if not (folder := data_folder.parent / "models").is_dir():
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_the_models_beside_the_records_predict_as_they_did(data_folder, tmp_path, version):
+    if not (folder := data_folder.parent / "models" / f"version-{version}").is_dir():
         pytest.skip("there is no folder of saved models")
     check_folder(folder, tmp_path)
 
@@ -139,7 +140,7 @@ def test_the_models_beside_the_records_predict_as_they_did(data_folder, tmp_path
 def test_format_1_keeps_its_retained_samples_and_its_history():
     model = streamgp.load(FORMATS / "version-1" / "saturating.model")
     u, y = plant(300)
-    (segment,) = model.stream.supervisor.kept.segments
+    (segment,) = model.stream.kept.segments
     np.testing.assert_allclose(segment.values, np.column_stack([np.minimum(y, 0.6), u]), atol=1e-12)
     assert [entry.sample for entry in model.history] == [2, 4, 8, 16, 32, 64, 128, 256, 300]
     last = model.history[-1]

@@ -62,7 +62,7 @@ def streamed(problem, threshold=0.0):
             model.predict_one(problem.new_u[0])
     mean, std = model.predict(problem.new_u, problem.new_y, return_std=True)
     rows = slice(problem.kernel.memory, None)
-    return mean[rows], std[rows] ** 2, model.stream.core().posteriors[0].cost
+    return mean[rows], std[rows] ** 2, model.stream.model().members[0].posteriors[0].cost
 
 
 def dense(problem, covariance):
@@ -159,7 +159,7 @@ def test_no_threshold_corrupts_the_factor(threshold, speed, p):
         kernel=Isotropic(p, p, (1.0, 1.0, 0.1, 1e-4), threshold=threshold), budget=150
     )
     model.learn(u, np.tanh(np.roll(u, 1)))
-    active = model.stream.core().posteriors[0].active
+    active = model.stream.model().members[0].posteriors[0].active
     centres = active.centres.T
     np.testing.assert_allclose(
         active.upper.T @ active.upper, gaussian_matrix(centres, centres), atol=1e-8
@@ -204,4 +204,4 @@ def test_the_stream_and_batch_mode_agree():
     stream.learn(u, y)
     results = [np.array(m.predict(new_u, new_y, return_std=True))[:, 5:] for m in (stream, batch)]
     np.testing.assert_allclose(*results, atol=1e-6)
-    assert stream.stream.core().posteriors[0].cost == pytest.approx(batch.J, abs=1e-6)
+    assert stream.stream.model().members[0].posteriors[0].cost == pytest.approx(batch.J, abs=1e-6)

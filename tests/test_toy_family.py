@@ -16,14 +16,16 @@ from streamgp.models.ensemble import Ensemble
 from streamgp.models.lag_gp.model import LagGP
 from streamgp.models.lag_gp.multi_output import MultiOutputLearner
 from streamgp.models.weights import Calibration, Weights
-from streamgp.online.supervisor import Supervisor
+from streamgp.online import refits
 from streamgp.report import Assessment, to_html
 from streamgp.selection.lag_gp.fitting import Fitter
 from streamgp.selection.lag_gp.folds import Folds
 from streamgp.selection.lag_gp.rating import as_fitted
 from streamgp.selection.lag_gp.space import Space
+from streamgp.selection.refit import Fitted, Outcome
 from tests import plants
 from tests.control_models import KINDS, learned, record, unstable
+from tests.pools import core_of, install
 from tests.test_control import columns, deviation, stepped
 from tests.test_export import assert_same, library, needs_cc, run_c
 from tests.toy_family import ToyLearner
@@ -39,13 +41,13 @@ def weights(one_step, free_run, handover):
 
 
 def toy_learner(model):
-    scaling = model.stream.core().scaling
+    scaling = model.stream.model().members[0].scaling
     return ToyLearner(0, len(model.output_names), scaling, np.zeros((4, 4)))
 
 
 def lag_learner(model, output):
     """A lag GP of one output, on its own past and the inputs."""
-    sample = model.stream.supervisor.kept.sample(2).reaching(20)
+    sample = model.stream.kept.sample(2).reaching(20)
     space = Space.of(sample, output, model.options, [1] * 4)
     design = space.linear(space.leading([output, 2, 3], 3)).with_direction(
         {(output, 1, 0): 1.0}, 2.0
@@ -58,8 +60,15 @@ def lag_learner(model, output):
 def with_members(model, learners, shares):
     model = copy.deepcopy(model)
     model.freeze()
-    model.stream.supervisor.install(learners, shares, seen=0)
+    install(model, learners, shares)
     return model
+
+
+def refit_to(monkeypatch, model, member, shares):
+    """Let the next refit find the model's own core, with this member beside it."""
+    fitted = Fitted(core_of(model).copy(), [member], shares)
+    monkeypatch.setattr(refits, "refit", lambda _: Outcome({0: fitted}, {0: []}, {}, 0.0, [], []))
+    monkeypatch.setattr(refits, "deficit_on", lambda *_: -1.0)
 
 
 @cache
@@ -136,7 +145,10 @@ def test_paths_from_the_live_state_follow_the_forecast():
 
 
 def test_a_single_member_is_passed_through_to_the_last_bit():
-    core, table = learned("coupled").stream.core(), np.hstack(with_gaps("coupled")[::-1])
+    core, table = (
+        learned("coupled").stream.model().members[0],
+        np.hstack(with_gaps("coupled")[::-1]),
+    )
     results = []
     for model in (core, Ensemble([core], replace(Weights.single(2), handover=np.full(2, 0.3)))):
         state, random = model.start(table), np.random.default_rng(0)
@@ -147,7 +159,7 @@ def test_a_single_member_is_passed_through_to_the_last_bit():
 
 @needs_cc
 def test_a_diverging_member_does_no_harm_where_it_has_no_weight(tmp_path):
-    toy, u = mixed("plain").stream.supervisor.members.learners[0].cleared(), np.ones(16_000)
+    toy, u = mixed("plain").stream.leaders[0].members[0].cleared(), np.ones(16_000)
     model = with_members(unstable(), [toy], weights([1.0, 0.0], [0.0, 1.0], [0.5]))
     alone = with_members(unstable(), [toy.cleared()], weights([0.0, 1.0], [0.0, 1.0], [0.5]))
     with pytest.raises(streamgp.DivergenceError):
@@ -209,7 +221,7 @@ def test_predict_one_is_the_first_step_of_a_forecast_and_asking_changes_nothing(
 
 def test_a_member_learns_each_sample_once_and_keeps_its_state_across_blocks():
     model, (u, y) = mixed("plain"), plants.plant(1600, 3)
-    expected = model.stream.supervisor.members.learners[0].copy()
+    expected = model.stream.leaders[0].members[0].copy()
     assert expected.gram[2, 2] == 1000
     y[700] = 999.0
     model.new_record()
@@ -218,19 +230,17 @@ def test_a_member_learns_each_sample_once_and_keeps_its_state_across_blocks():
     y[700] = np.nan  # the core has screened it out
     expected.begin(np.column_stack([y, u]))
     expected.learn(np.column_stack([y, u]), 0, 0, 1.0)
-    found = model.stream.supervisor.members.learners[0]
+    found = model.stream.leaders[0].members[0]
     np.testing.assert_allclose(found.gram, expected.gram, **CLOSE)
 
 
 def test_a_refit_installs_members_in_the_state_of_the_latest_samples(monkeypatch):
     model, toy = (
         copy.deepcopy(learned("plain")),
-        mixed("plain").stream.supervisor.members.learners[0],
+        mixed("plain").stream.leaders[0].members[0],
     )
     only_toy, (u, y) = weights([0.0, 1.0], [0.0, 1.0], [0.5]), plants.plant(1400, 3)
-    monkeypatch.setattr(
-        Supervisor, "refit_on_request", lambda self, _: self.install([toy], only_toy)
-    )
+    refit_to(monkeypatch, model, toy, only_toy)
     model.freeze()
     model.new_record()
     model.learn(u[:1300], y[:1300])
@@ -245,7 +255,7 @@ def test_members_forget_and_are_dropped_with_the_old_plant():
     model = streamgp.Identifier(forgetting=0.999).fit(*plants.plant(1000))
     model = with_members(model, [toy_learner(model)], weights([0.5, 0.5], [0.5, 0.5], [0.5]))
     model.learn(*plants.plant(1048, 1))
-    rows = model.stream.supervisor.members.learners[0].gram[2, 2]
+    rows = model.stream.leaders[0].members[0].gram[2, 2]
     assert rows == pytest.approx((1 - 0.999**2048) / 0.001, rel=0.01)
     model = mixed("plain")
     model.freeze(False)
@@ -325,11 +335,9 @@ def test_the_stepper_equals_forecast_and_predict(kind):
 def test_two_copies_of_any_lag_gp_act_as_one(kind, tmp_path):
     alone, (u, y) = copy.deepcopy(learned(kind)), record(kind, 25)
     alone.new_record()  # members are installed between blocks
-    alone.stream.supervisor.install([], Weights.single(len(alone.output_names)))
+    install(alone, [], Weights.single(len(alone.output_names)))
     model, half = copy.deepcopy(alone), np.full((2, len(alone.output_names)), 0.5)
-    model.stream.supervisor.install(
-        [model.stream.supervisor.core.copy()], weights(half, half, half[0])
-    )
+    install(model, [core_of(model).copy()], weights(half, half, half[0]), learned=True)
     y[10:15] = np.nan
     assert_same(*(np.ravel(m.predict(u, y, horizon=2, return_std=True)) for m in (model, alone)))
     assert_same(run_c(library(model, tmp_path), u, y, len(y))[0], alone.predict(u, y))
@@ -395,7 +403,7 @@ def test_forks_and_partitions_teach_the_members_what_one_pass_does(kind):
         serial.learn(*each)
         distributed.learn(fork, *each)
     merged, expected = distributed.merge(model, forks), distributed.merge(model, [serial])
-    assert merged.stream.supervisor.members.learners[0].gram[2, 2] == 1000 + 700 + 17_000
+    assert merged.stream.leaders[0].members[0].gram[2, 2] == 1000 + 700 + 17_000
     assert_same(merged.predict(u, y), expected.predict(u, y))
     # The filter ran on each fork's own weights, which only its first few predictions show.
     assert_same(merged.forecast(u)[50:], expected.forecast(u)[50:])
@@ -407,15 +415,13 @@ def test_forks_and_partitions_teach_the_members_what_one_pass_does(kind):
 def test_members_installed_after_a_merge_start_from_the_end_of_its_record(monkeypatch):
     model, (u, y) = mixed("plain"), plants.plant(60_000, 6)
     toy, only_toy = (
-        model.stream.supervisor.members.learners[0],
+        model.stream.leaders[0].members[0],
         weights([0.0, 1.0], [0.0, 1.0], [0.5]),
     )
     u[-3000:], y[-3000:] = 0.01 * u[-3000:], 0.01 * y[-3000:]  # too quiet to be kept
     distributed.learn(model, u, y)
-    assert model.stream.supervisor.kept.segments[-1].stop < model.n_samples
-    monkeypatch.setattr(
-        Supervisor, "refit_on_request", lambda self, _: self.install([toy], only_toy)
-    )
+    assert model.stream.kept.segments[-1].stop < model.n_samples
+    refit_to(monkeypatch, model, toy, only_toy)
     model.refit()
     expected = model.simulate(np.append(u[-500:], u[:5]), y[-500:])[500:]
     np.testing.assert_allclose(model.forecast(u[:5]), expected, **CLOSE)

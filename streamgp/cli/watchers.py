@@ -32,7 +32,8 @@ class Learning:
         self._young, self._scored_from = True, 0
         outputs = range(len(model.output_names))
         self._unmeasured = set(model.stream.uninformed() if model.n_samples else outputs)
-        self._estimates: deque[Estimates] = deque(maxlen=LONGEST_AGE + 1)  # the newest first
+        # The pool's and the leader's, the newest first. The leader's give the scores.
+        self._estimates: deque[tuple[Estimates, Estimates]] = deque(maxlen=LONGEST_AGE + 1)
         self._none = [_UNKNOWN for _ in outputs]
 
     @property
@@ -48,22 +49,23 @@ class Learning:
         model.learn(
             *(np.full((count, len(n)), nan) for n in (model.input_names, model.output_names))
         )
-        self._estimates.extendleft([self._none] * count)
+        self._estimates.extendleft([(self._none, self._none)] * count)
 
     def answer(self, u: list[float], y: list[float]) -> Results:
         """For the next sample, which `learn` then has to be given."""
         sample, scores = self.n_samples, [nan] * len(y)
         if self._delay and sample - self._delay >= self._first:
             scores = [each[-1] for each in self.amend(y, self._delay - 1)]
-        self._estimates.appendleft(estimates := self._estimate(u))
+        estimates = self._estimate(u, pooled=True)
+        self._estimates.appendleft((estimates, leading := self._estimate(u, pooled=False)))
         if not self._delay:
             if self._may_not_join and not all(map(isnan, y)):
                 self._may_not_join = False
-                if any(score > _JOINS for score in _scores(y, estimates)):
+                if any(score > _JOINS for score in _scores(y, leading)):
                     _say("These rows start a new record.")
                     self.model.new_record()
                     self._scored_from = sample + self.model.predictor().memory
-            scores = self._trusted(_scores(y, estimates), sample)
+            scores = self._trusted(_scores(y, leading), sample)
         return [(value, *e, s) for value, e, s in zip(y, estimates, scores, strict=True)]
 
     def learn(self, u: list[float], y: list[float]) -> None:
@@ -82,17 +84,23 @@ class Learning:
         """Learn a late value, and score it by the estimate that was printed for its sample."""
         self.model.learn_late(y, age)
         self._note(y)
-        estimates = self._estimates[age] if age < len(self._estimates) else self._none
-        scores = self._trusted(_scores(y, estimates), self.n_samples - 1 - age)
+        estimates, leading = (
+            self._estimates[age] if age < len(self._estimates) else (self._none,) * 2
+        )
+        scores = self._trusted(_scores(y, leading), self.n_samples - 1 - age)
         return [(value, *e, s) for value, e, s in zip(y, estimates, scores, strict=True)]
 
     def _note(self, y: list[float]) -> None:
         if self._unmeasured:
             self._unmeasured = {output for output in self._unmeasured if isnan(y[output])}
 
-    def _estimate(self, u: list[float]) -> Estimates:
+    def _estimate(self, u: list[float], pooled: bool) -> Estimates:
         try:
-            mean, std = self.model.predict_one(u, return_std=True) if self.n_samples else _UNKNOWN
+            mean, std = (
+                self.model.predict_one(u, return_std=True, pooled=pooled)
+                if self.n_samples
+                else _UNKNOWN
+            )
         except DivergenceError:  # an unstable model in a long gap; the next measurement ends that
             return self._none
         if isinstance(mean, float):

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 from weakref import WeakSet
 
 from streamgp.compiled import single_threaded_blas

@@ -51,7 +51,9 @@ class Share:
     @classmethod
     def joined(cls, shares: Sequence["Share"]) -> "Share":
         """The shares one after the other."""
-        entries = [reduce(Entry.merged, each) for each in zip(*(s.entries for s in shares), strict=True)]
+        entries = [
+            reduce(Entry.merged, each) for each in zip(*(s.entries for s in shares), strict=True)
+        ]
         last = next((s for s in reversed(shares) if s.excerpt.length), shares[-1])
         excerpt = Excerpt.joined([share.excerpt for share in shares])
         ledgers, start = [Ledger() for _ in last.ledgers], 0

@@ -29,7 +29,7 @@ def to_c(model: Identifier, name: str = DEFAULT_NAME, *, float32: bool = False) 
     """The source of `<name>_state`, `<name>_reset` and `<name>_step`, on doubles or on floats."""
     check_name(name)
     precision = SINGLE if float32 else DOUBLE
-    predictor, tables = model.stream.model().tracing_gaps(), Tables(name, precision)
+    predictor, tables = model.predictor().for_c(), Tables(name, precision)
     outputs, signals = len(model.output_names), len(model.columns.names)
     past = [variable(f"state->past[{s}]", predictor.longest_lag + 1) for s in range(signals)]
     hidden = variable("state->hidden", predictor.hidden_size(signals))

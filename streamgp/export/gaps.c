@@ -31,13 +31,12 @@ static void ${name}_propagate(const $real *a, const $real *v, int k, int n, $rea
 }
 
 /* A Kalman filter that corrects the predictions which stand in for missing outputs.
- * x holds the last outputs (n), their covariance (n, n) and three counts, and then the latest
+ * x holds the last outputs (n), their covariance (n, n) and two counts, and then the latest
  * values (k), whether each was measured (k), and room to work in (k, n). */
 static void ${name}_correct(const $real *a, const $real *v, int k, int n, $real *x)
 {
     $real *const p = x + n, *const active = p + n * n, *const missed = active + 1;
-    $real *const opening = missed + 1, *const values = opening + 1, *const work = values + 2 * k;
-    $real factor = 0.0$f;
+    $real *const values = missed + 1, *const work = values + 2 * k;
     int o, i, j, measured = 0;
     for (o = 0; o < k; o++)
         measured += values[k + o] != 0.0$f;
@@ -45,14 +44,9 @@ static void ${name}_correct(const $real *a, const $real *v, int k, int n, $real 
         *missed += 1.0$f;
         return;
     }
-    if (*active + *missed + *opening > 0.0$f || measured < k) {
-        ${name}_propagate(a, v, k, n, p, work, *opening > 0.0$f || *missed > $longest ? $longest : (int)*missed);
-        for (o = 0; o < k && *opening > 0.0$f; o++)
-            if (!o || v[k + o] / p[o * n + o] < factor)
-                factor = v[k + o] / p[o * n + o];
-        for (i = 0; i < n * n && factor > 1.0$f; i++)
-            p[i] *= factor;
-        if (*missed + *opening > 0.0$f)
+    if (*active + *missed > 0.0$f || measured < k) {
+        ${name}_propagate(a, v, k, n, p, work, *missed > $longest ? $longest : (int)*missed);
+        if (*missed > 0.0$f)
             *active = ($real)(n / k);
         ${name}_propagate(a, v, k, n, p, work, 1);
         *active = measured < k ? ($real)(n / k) : *active - 1.0$f;
@@ -74,5 +68,5 @@ static void ${name}_correct(const $real *a, const $real *v, int k, int n, $real 
     for (o = 0; o < k; o++)
         if (values[k + o] != 0.0$f)
             x[o] = values[o];
-    *missed = *opening = 0.0$f;
+    *missed = 0.0$f;
 }

@@ -51,6 +51,11 @@ class Core(Learner):
 
     @property
     @abstractmethod
+    def reference_rows(self) -> float:
+        """How many its reference had. A fork keeps the reference of the model that it came from."""
+
+    @property
+    @abstractmethod
     def origins(self) -> Ints:
         """The samples that its features were taken from."""
 
@@ -87,7 +92,13 @@ class Core(Learner):
 
     @abstractmethod
     def live(
-        self, model: Model, state: State, given: Floats, filled: Floats, trust: Sequence[Trust], moments: Floats
+        self,
+        model: Model,
+        state: State,
+        given: Floats,
+        filled: Floats,
+        trust: Sequence[Trust],
+        moments: Floats,
     ) -> Live:
         """From its `model()` and that one's state after `filled`, with which `given` starts.
 

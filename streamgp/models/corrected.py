@@ -38,7 +38,9 @@ class ErrorModel(NamedTuple):
     variance: float  # of d plus the noise
 
     @classmethod
-    def fitted(cls, rows: Floats, measured: Flags, starts: Flags, shape: Disturbance) -> "ErrorModel":
+    def fitted(
+        cls, rows: Floats, measured: Flags, starts: Flags, shape: Disturbance
+    ) -> "ErrorModel":
         """The likeliest for rows [e, φ] (n, 1 + F) with at least three values, near a shape."""
         tried, count = [], int(np.count_nonzero(measured))
         shapes = [shape]
@@ -58,7 +60,9 @@ class ErrorModel(NamedTuple):
                 tried.append((count * math.log(misfit) + 2 * occam, found))
         return min(tried, key=lambda each: each[0])[1]
 
-    def moments(self, rows: Floats, measured: Flags, state: Floats) -> tuple[Floats, Floats, Floats]:
+    def moments(
+        self, rows: Floats, measured: Flags, state: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """Mean and variance (n,) of each e given the earlier ones, and the filter's next state."""
         predicted, variances, state = self.disturbance.predict(rows, measured, state)
         news = rows[:, 1:] - predicted[:, 1:]
@@ -88,7 +92,9 @@ class Corrected(Forecaster):
         latest = np.tile(self.ensemble.resting(record), (REACH, 1))
         return CorrectedState(self.ensemble.start(record), latest, {})
 
-    def simulate(self, state: CorrectedState, record: Floats) -> tuple[Floats, Floats, CorrectedState]:
+    def simulate(
+        self, state: CorrectedState, record: Floats
+    ) -> tuple[Floats, Floats, CorrectedState]:
         """The ensemble's means (n, q), the features (n, q, F), and the state but for its filters."""
         hidden, q = self._hidden(record), len(self.outputs)
         means, after = self.ensemble.run(state.run, hidden)
@@ -99,7 +105,9 @@ class Corrected(Forecaster):
         edges = [sums[REACH - lag : len(sums) - lag] for lag in _EDGES]
         averages = -np.diff(edges, axis=0) / np.diff(_EDGES)[:, None, None]
         features = np.full((len(record), q, averages.size // max(len(record), 1) + 2), _CONSTANT)
-        features[:, :, 2:] = np.hstack(averages)[:, None, : features.shape[2] - 2] / np.sqrt(max(features.shape[2] - 2, 1))
+        features[:, :, 2:] = np.hstack(averages)[:, None, : features.shape[2] - 2] / np.sqrt(
+            max(features.shape[2] - 2, 1)
+        )
         features[:, :, 1] = _OWN * standard[REACH:, :q]
         return means, features, CorrectedState(after, filled[-REACH:], state.filters)
 
@@ -107,7 +115,9 @@ class Corrected(Forecaster):
         means, _, state = self._corrected(state, record)
         return means, state
 
-    def moments(self, state: CorrectedState, record: Floats, horizon: int = 1) -> tuple[Floats, Floats]:
+    def moments(
+        self, state: CorrectedState, record: Floats, horizon: int = 1
+    ) -> tuple[Floats, Floats]:
         """The error model's variance, and what the ensemble itself doubts away from its data."""
         (means, own, _), hidden = self._corrected(state, record), self._hidden(record)
         if len(self.errors) < len(self.outputs):
@@ -142,14 +152,18 @@ class Corrected(Forecaster):
         hidden[:, self.rare] = np.nan
         return hidden
 
-    def _corrected(self, state: CorrectedState, record: Floats) -> tuple[Floats, Floats, CorrectedState]:
+    def _corrected(
+        self, state: CorrectedState, record: Floats
+    ) -> tuple[Floats, Floats, CorrectedState]:
         means, variances = np.zeros((2, len(record), len(self.outputs)))
         for start in range(0, len(record), _PIECE):
             piece, filters = slice(start, start + _PIECE), {}
             means[piece], features, state = self.simulate(state, record[piece])
             for o, error in self.errors.items():
                 rows, measured = error_rows(record[piece, o] - means[piece, o], features[:, o])
-                shift, variances[piece, o], filters[o] = error.moments(rows, measured, state.filters[o])
+                shift, variances[piece, o], filters[o] = error.moments(
+                    rows, measured, state.filters[o]
+                )
                 means[piece, o] += shift
             state = state._replace(filters=filters)
         return means, variances, state

@@ -41,7 +41,9 @@ class Disturbance(NamedTuple):
         _whiten(rows, gains, state[1:])
         return state
 
-    def predict(self, rows: Floats, measured: Flags, state: Floats) -> tuple[Floats, Floats, Floats]:
+    def predict(
+        self, rows: Floats, measured: Flags, state: Floats
+    ) -> tuple[Floats, Floats, Floats]:
         """Each of the rows (n, k) given the earlier ones; its variance (n,); and the next state."""
         (gains, state), news = self._gains_after(measured, state), rows.copy()
         gains[:, 2] = 1.0

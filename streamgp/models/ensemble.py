@@ -97,6 +97,9 @@ class Ensemble(Model):
         states = {i: member.start(first) for i, member in self.running.items()}
         return EnsembleState(states, np.ones(q), np.tile(rest, (self.kept_lags, 1)))
 
+    def knowing(self, training: Callable[[], Floats]) -> "Ensemble":
+        return replace(self, members=[each.knowing(training) for each in self.members])
+
     def run(self, state: EnsembleState, record: Floats) -> tuple[Floats, EnsembleState]:
         runs = {i: member.run(state.members[i], record) for i, member in self.running.items()}
         recency = self.weights.recencies(state.recency, record)
@@ -232,9 +235,9 @@ class Ensemble(Model):
     def past(self, state: EnsembleState) -> Floats:
         return state.past[: self.longest_lag]
 
-    def tracing_gaps(self) -> "Ensemble":
-        """One whose `trace` corrects missing outputs as `run` does, in a far larger flat state."""
-        return replace(self, traces_gaps=any(m.gap_filter for m in self.running.values()))
+    def for_c(self) -> "Ensemble":
+        filters = any(each.gap_filter for each in self.running.values())
+        return Ensemble([each.for_c() for each in self.members], self.weights, filters)
 
     def hidden(self, state: EnsembleState) -> Floats:
         if self.weights.alone and not self.traces_gaps:
@@ -284,9 +287,9 @@ class Ensemble(Model):
         if not self._filters(member):
             both = concat([where(measured[own], values, earlier[:, 0]), earlier.T[1:]])
             return both.reshape(lags, len(own)).T, rest[:0], rest
-        carried = concat([earlier.T, rest[: size**2 + 3]])
+        carried = concat([earlier.T, rest[: size**2 + 2]])
         both = corrected(member.gap_filter, carried, values, measured[own])
-        return both[:size].reshape(lags, len(own)).T, both[size:], rest[size**2 + 3 :]
+        return both[:size].reshape(lags, len(own)).T, both[size:], rest[size**2 + 2 :]
 
     def trace_start(self, first: Expression, measured: Expression) -> Expression:
         if self.weights.alone and not self.traces_gaps:
@@ -297,10 +300,8 @@ class Ensemble(Model):
                 level = where(measured[o], first[o], member.scaling[0, o])
                 parts.append(level * np.ones(member.output_lags))
             if self._filters(member):
-                known = measured[list(member.outputs)] @ np.ones(len(member.outputs)) > 0.0
                 # The first step counts the sample before the record as unmeasured.
-                blank = GapState.start(member.outputs, member.output_lags).values
-                parts += [blank[:-2], -1.0, known * float(member.starts_unsure)]
+                parts += [GapState.start(member.outputs, member.output_lags).values[:-1], -1.0]
             parts.append(member.trace_start(first, measured))
         return concat(parts)
 

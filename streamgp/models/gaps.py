@@ -7,10 +7,9 @@ outputs, newest first, and the model's average derivatives A by them,
 
 A measurement reveals one error exactly, and so corrects the earlier predictions that it is
 correlated with. Without that, a model with large weights on its past outputs can diverge between
-measurements although its free run is stable. The samples before a record are unknown in the same
-way. The filter's state is one vector:
+measurements although its free run is stable. The filter's state is one vector:
 
-    P (kL, kL)    the samples until P is zero    the unmeasured samples since P    1 at a start
+    P (kL, kL)    the samples until P is zero    the unmeasured samples since P
 
 Unmeasured samples are only counted until a measurement comes, so a free run pays nothing.
 """
@@ -23,7 +22,7 @@ import numpy as np
 from streamgp.compiled import Floats, Ints, kernel
 
 LONGEST = 64  # unmeasured samples, after which P is taken to have settled
-ACTIVE, MISSED, OPENING = -3, -2, -1
+ACTIVE, MISSED = -2, -1
 
 
 class GapFilter(NamedTuple):
@@ -34,20 +33,18 @@ class GapFilter(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class GapState:
     outputs: tuple[int, ...]
-    values: Floats  # ((kL)² + 3,)
+    values: Floats  # ((kL)² + 2,)
 
     @classmethod
-    def start(cls, outputs: tuple[int, ...], lags: int, opening: bool = False) -> "GapState":
-        values = np.zeros((len(outputs) * lags) ** 2 + 3)
-        values[OPENING] = opening and lags > 0
-        return cls(outputs, values)
+    def start(cls, outputs: tuple[int, ...], lags: int) -> "GapState":
+        return cls(outputs, np.zeros((len(outputs) * lags) ** 2 + 2))
 
     def part(self, outputs: tuple[int, ...], lags: int) -> Floats:
         """A copy of the values, for some of the outputs and lags."""
         size, k = len(outputs) * lags, len(self.outputs)
-        if outputs == self.outputs and len(self.values) == size**2 + 3:
+        if outputs == self.outputs and len(self.values) == size**2 + 2:
             return self.values.copy()
-        known = int((len(self.values) - 3) ** 0.5) // k
+        known = int((len(self.values) - 2) ** 0.5) // k
         whole = np.pad(self.values[:ACTIVE].reshape(known * k, known * k), (0, lags * k))
         places = (k * np.arange(lags)[:, None] + np.searchsorted(self.outputs, outputs)).ravel()
         return np.append(whole[np.ix_(places, places)], self.values[ACTIVE:])
@@ -56,10 +53,7 @@ class GapState:
 def covariance(model: GapFilter, state: Floats) -> Floats:
     """P (kL, kL) before the latest unmeasured samples."""
     size = model.feedback.shape[1]
-    matrix = state[:ACTIVE].reshape(size, size).copy()
-    if state[OPENING]:
-        _open(model.feedback, model.variances, matrix)
-    return matrix
+    return state[:ACTIVE].reshape(size, size)
 
 
 @kernel
@@ -80,14 +74,11 @@ def correct(
     if not measured:
         state[MISSED] += 1.0
         return False
-    moves = size > 0 and state[ACTIVE] + state[MISSED] + state[OPENING] + k - measured > 0
+    moves = size > 0 and state[ACTIVE] + state[MISSED] + k - measured > 0
     if moves:
         matrix, gains = state[:ACTIVE].reshape(size, size), np.empty(size)
-        if state[OPENING]:
-            _open(feedback, variances, matrix)
-        else:
-            _propagate(feedback, variances, matrix, int(min(state[MISSED], LONGEST)))
-        if state[MISSED] + state[OPENING] > 0:
+        _propagate(feedback, variances, matrix, int(min(state[MISSED], LONGEST)))
+        if state[MISSED] > 0:
             state[ACTIVE] = size // k
         _propagate(feedback, variances, matrix, 1)
         state[ACTIVE] = size // k if measured < k else state[ACTIVE] - 1.0
@@ -107,20 +98,8 @@ def correct(
     for o in range(k):
         if not np.isnan(values[o]):
             record[t, columns[o]] = values[o]
-    state[MISSED] = state[OPENING] = 0.0
+    state[MISSED] = 0.0
     return moves
-
-
-@kernel
-def _open(feedback: Floats, variances: Floats, matrix: Floats) -> None:
-    """The samples before a record: as after a long gap, and as uncertain as the outputs vary."""
-    _propagate(feedback, variances, matrix, LONGEST)
-    factor = np.inf
-    for o in range(feedback.shape[0]):
-        factor = min(factor, max(variances[1, o] / matrix[o, o], 1.0))
-    for i in range(matrix.shape[0]):
-        for j in range(matrix.shape[0]):
-            matrix[i, j] *= factor
 
 
 @kernel

@@ -125,6 +125,10 @@ class Model(Forecaster):
     def ahead(self, state: State, record: Floats, horizon: int) -> Floats:
         """The means (n, k) from the outputs up to `horizon` samples back."""
 
+    def knowing(self, training: Callable[[], Floats]) -> "Model":
+        """One that may consult a training record on how uncertain the start of a record is."""
+        return self
+
     def only(self, outputs: Sequence[int]) -> "Model":
         """Without any work that these outputs do not need. It accepts this model's states."""
         return self
@@ -163,10 +167,9 @@ class Model(Forecaster):
         """What corrects those of its past outputs that were missing, if anything does."""
         return None
 
-    @cached_property
-    def starts_unsure(self) -> bool:
-        """Whether that also corrects the samples before a record."""
-        return False
+    def for_c(self) -> "Model":
+        """One whose `trace` does all that `run` does, however large that makes the flat state."""
+        return self
 
     def hidden_size(self, signals: int) -> int:
         return len(self.hidden(self.start(np.zeros((0, signals)))))

@@ -100,7 +100,9 @@ class Weights:
             each[rows, output, None] for each in (self.one_step, self.free_run, self.held_out)
         )
         error, excess, outlying = (each[[output]] for each in self.calibration[:3])
-        calibration = Calibration(error, excess, outlying, self.calibration.excitation.column(output))
+        calibration = Calibration(
+            error, excess, outlying, self.calibration.excitation.column(output)
+        )
         return rows, Weights(one_step, free_run, self.handover[[output]], held_out, calibration)
 
     def first_alone(self) -> "Weights":

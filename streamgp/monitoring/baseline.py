@@ -7,9 +7,9 @@ import numpy as np
 from streamgp.compiled import Flags, Floats
 from streamgp.models.disturbance import Disturbance, whiten
 from streamgp.models.ensemble import Ensemble
+from streamgp.models.free_run import inputs_alone
 from streamgp.monitoring import cusum
 from streamgp.monitoring.twin import Trace, Twin
-from streamgp.models.free_run import inputs_alone
 from streamgp.selection.data import EstimationData
 from streamgp.selection.validation import rms
 

@@ -8,10 +8,10 @@ import numpy as np
 from streamgp import storage
 from streamgp.compiled import Flags, Floats, kernel, single_threaded_blas
 from streamgp.fields import Fields
+from streamgp.models.free_run import simulating
 from streamgp.monitoring import cusum
 from streamgp.monitoring.baseline import Region, baselines
 from streamgp.monitoring.twin import Twin
-from streamgp.models.free_run import simulating
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.checks import checked_number
 from streamgp.signals.columns import one_sample
@@ -42,11 +42,7 @@ class Monitor:
 
     def __init__(self, model: storage.Saved, false_alarm_rate: float = FALSE_ALARM_RATE) -> None:
         rate = checked_number(false_alarm_rate, "false_alarm_rate", *_RATES)
-        if (
-            model.stream is None
-            or model.columns is None
-            or not model.stream.kept.segments
-        ):
+        if model.stream is None or model.columns is None or not model.stream.kept.segments:
             raise ValueError("a monitor needs a model that has learned and retained some samples")
         self.false_alarm_rate, self.columns = rate, model.columns
         self.n_samples = 0  # that it has watched

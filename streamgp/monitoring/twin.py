@@ -1,13 +1,14 @@
 """The free run that a monitor compares the plant with."""
 
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.fields import Fields
-from streamgp.models.ensemble import Ensemble, EnsembleState
 from streamgp.models import free_run
+from streamgp.models.ensemble import Ensemble, EnsembleState
 from streamgp.signals.arrays import LARGEST_VALUE
 
 _WARM_UP = 16, 50  # samples, at least and at most, unless the model reads further back
@@ -31,6 +32,7 @@ class Twin:
         self._model, self.age = model, 0
         self.warm_up = max(int(np.clip(model.memory, *_WARM_UP)), model.longest_lag)
         self._state: EnsembleState | None = None
+        self._opening: Floats | None = None  # the record so far, while it warms up
 
     def follow(self, record: Floats) -> Trace:
         """Move along a record (n, S)."""
@@ -48,6 +50,10 @@ class Twin:
         state = self._state if self.age and self._state else model.start(rows[:1])
         warming = max(self.warm_up - self.age, 0)
         rows[warming:, :q] = np.nan
+        earlier = self._opening if self.age else rows[:0]
+        self._opening = (
+            np.vstack([earlier, rows]) if earlier is not None and len(rows) < warming else None
+        )
         means, after = model.run(state, rows)
         bounded = (np.abs(means) < LARGEST_VALUE).all(axis=1)
         count = len(rows) if bounded.all() else int(bounded.argmin())
@@ -71,12 +77,19 @@ class Twin:
         """For a file."""
         parts: list[Floats] = []
         _mapped(self._state if self.age else [], parts.append)
-        return {"age": self.age, "state": np.concatenate([[], *map(np.ravel, parts)])}
+        state = np.concatenate([[], *map(np.ravel, parts)])
+        return {"age": self.age, "state": state, "opening": self._opening if self.age else None}
 
     def restore(self, given: Fields, signals: int) -> None:
         """The reverse."""
         self.age = given.integer("age", 0, self.warm_up)
-        if self.age:
+        if given.has("opening"):  # how sure the run is of its start is in no array
+            rows = given.floats(
+                "opening", (self.age, signals), -LARGEST_VALUE, LARGEST_VALUE, gaps=True
+            )
+            self.age = 0
+            self.follow(rows)
+        elif self.age:
             blank, sizes = self._compact(self._model.start(np.zeros((0, signals)))), []
             _mapped(blank, lambda part: sizes.append(part.size))
             parts = iter(np.split(given.floats("state", (sum(sizes),)), np.cumsum(sizes)))
@@ -89,4 +102,4 @@ def _mapped(state: Any, function: Any) -> Any:
         return {key: _mapped(part, function) for key, part in state.items()}
     if isinstance(state, list | tuple):
         return getattr(state, "_make", type(state))([_mapped(part, function) for part in state])
-    return function(np.asarray(state))
+    return function(np.asarray(state)) if isinstance(state, np.ndarray | Number) else state

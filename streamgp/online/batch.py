@@ -33,7 +33,11 @@ class Batch(Stream):
     def follow(self, values: Floats) -> None:
         """Let a segment (n, S) set the states, and learn nothing."""
         self._take(values, learning=False)
-        self.skipped, self.age, self.input_ledgers = 0, self.time, [Ledger() for _ in self.input_ledgers]
+        self.skipped, self.age, self.input_ledgers = (
+            0,
+            self.time,
+            [Ledger() for _ in self.input_ledgers],
+        )
         for output in self.outputs:
             output.ledger = Ledger()
 
@@ -50,13 +54,19 @@ class Batch(Stream):
 
     def _set_aside(self, finding: Finding) -> None:
         super()._set_aside(finding)
-        self._segment[finding.rows[finding.rows >= self._start] - self._start, finding.signal] = np.nan
+        self._segment[finding.rows[finding.rows >= self._start] - self._start, finding.signal] = (
+            np.nan
+        )
 
     def _learn(self, screened: Screened) -> None:
         block, weights = screened.block, np.ones(len(self.outputs)) * self._learning
         for o, leader in enumerate(self.leaders if self.tunes and self._learning else ()):
-            weights[o] = 0.0 if screened.resting[o] else leader.weight_of(block, screened.errors[:, o])
-        sound = weights.min() == 1.0 and not np.isnan(block.record[-len(block.values) - block.first // 2 :].sum())
+            weights[o] = (
+                0.0 if screened.resting[o] else leader.weight_of(block, screened.errors[:, o])
+            )
+        sound = weights.min() == 1.0 and not np.isnan(
+            block.record[-len(block.values) - block.first // 2 :].sum()
+        )
         if sound and self._run:
             self._run = self._run._replace(record=np.concatenate([self._run.record, block.values]))
             return

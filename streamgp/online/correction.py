@@ -63,7 +63,10 @@ class Correction:
     def _fit(self, output: int, lately: Floats) -> tuple[ErrorModel, Floats] | None:
         """The error model, and its filter's state after the errors since the data."""
         opens = (np.arange(len(lately)) == 0) & (not self._joins)
-        own = [(errors[:, output], features[:, output], starts) for errors, features, starts in self._parts]
+        own = [
+            (errors[:, output], features[:, output], starts)
+            for errors, features, starts in self._parts
+        ]
         own.append((lately, self._features[: len(lately), output], opens))
         errors, features, starts = map(np.concatenate, zip(*own, strict=True))
         rows, measured = error_rows(errors, features)

@@ -13,7 +13,8 @@ from streamgp.online.block import Block
 from streamgp.selection.data import EstimationData, has_moved
 from streamgp.selection.validation import FAR_OFF, run_errors
 
-FEWEST_ROWS = 12  # from which on a model may call an error large
+_FEWEST_ROWS = 12  # from which on a model may call an error large
+_MATURE = 512  # rows from which on it knows what to expect of the plant
 _FULL_WEIGHT = 4.0  # the mean squared error, over its variance, up to which a block counts in full
 _WIDEST = 30.0  # the most that a model's own uncertainty can excuse, as a factor on the error
 
@@ -56,7 +57,11 @@ class Entry:
     def can_judge(self) -> bool:
         """Whether it has seen enough to tell the size of its errors."""
         scaling = self.core.reference.scaling[:, self.output]
-        return self.core.rows >= FEWEST_ROWS and bool(has_moved(*scaling))
+        return self.core.reference_rows >= _FEWEST_ROWS and bool(has_moved(*scaling))
+
+    @property
+    def is_mature(self) -> bool:
+        return self.core.reference_rows >= _MATURE
 
     @property
     def optimism(self) -> float:
@@ -93,7 +98,9 @@ class Entry:
     def errors_on(self, data: EstimationData, free: bool) -> Floats:
         """(n,): the ensemble's errors on retained samples, in the output's standard deviations."""
         shares = (self.weights.free_run if free else self.weights.one_step)[:, 0]
-        pairs = ((model, share) for model, share in zip(self.models(), shares, strict=True) if share)
+        pairs = (
+            (model, share) for model, share in zip(self.models(), shares, strict=True) if share
+        )
         each = (s * run_errors(m, data, free)[:, m.outputs.index(self.output)] for m, s in pairs)
         return sum(each, np.zeros(len(data)))
 
@@ -115,7 +122,9 @@ class Entry:
         if squares.sum() <= _FULL_WEIGHT * len(squares) or not self.can_judge:
             return 1.0
         with np.errstate(over="ignore", invalid="ignore"):
-            widening = np.fmin(model.widening(block.state(model), block.values)[measured, 0], _WIDEST)
+            widening = np.fmin(
+                model.widening(block.state(model), block.values)[measured, 0], _WIDEST
+            )
         return float(np.clip(_FULL_WEIGHT / np.mean(squares / widening**2), 1e-100, 1.0))
 
     def learn(self, block: Block, weight: float, forgetting: float) -> None:
@@ -161,11 +170,15 @@ class Entry:
         return Entry(self.core.fork(), [member.fork() for member in self.members], self.weights)
 
     def cleared(self) -> "Entry":
-        return Entry(self.core.cleared(), [member.cleared() for member in self.members], self.weights)
+        return Entry(
+            self.core.cleared(), [member.cleared() for member in self.members], self.weights
+        )
 
     def merged(self, fork: "Entry") -> "Entry":
         """A copy that has also learned what the fork has, and stands where that stands."""
-        members = [ours.merged(other) for ours, other in zip(self.members, fork.members, strict=True)]
+        members = [
+            ours.merged(other) for ours, other in zip(self.members, fork.members, strict=True)
+        ]
         last = fork if fork.time >= 0 else self
         for member, other in zip(members, last.members, strict=True):
             member.state = other.state

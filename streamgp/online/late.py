@@ -111,7 +111,9 @@ class LateStream(Stream):
     def predict_next(
         self, inputs: list[float], with_variance: bool, pooled: bool
     ) -> list[tuple[float, float]]:
-        mean, variance = self.forecast(np.array([[np.nan] * self._count + inputs]), with_variance, pooled)
+        mean, variance = self.forecast(
+            np.array([[np.nan] * self._count + inputs]), with_variance, pooled
+        )
         variance = mean if variance is None else variance
         return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
 
@@ -121,7 +123,9 @@ class LateStream(Stream):
         with single_threaded_blas():
             return self._moments(future, with_variance, pooled)
 
-    def _moments(self, future: Floats, with_variance: bool, pooled: bool) -> tuple[Floats, Floats | None]:
+    def _moments(
+        self, future: Floats, with_variance: bool, pooled: bool
+    ) -> tuple[Floats, Floats | None]:
         mean, variance = np.empty((2, len(future), self._count))
         corrected = self._corrected()
         own = list(corrected[0].errors) if corrected else []
@@ -135,7 +139,9 @@ class LateStream(Stream):
                 part[:] = np.nan if each is None else each[len(each) - len(future) :]
         if corrected and own:
             model, state = corrected
-            both = model.moments(state, future) if with_variance else model.run(state, future)[:1] * 2
+            both = (
+                model.moments(state, future) if with_variance else model.run(state, future)[:1] * 2
+            )
             mean[:, own], variance[:, own] = (each[:, own] for each in both)
         return mean, variance if with_variance else None
 
@@ -143,7 +149,10 @@ class LateStream(Stream):
         """If any output is rare, and has enough values."""
         count = max(min(_LATELY, self.age + self._stop - self._first), 1)
         lately = ~np.isnan(self._buffer[self._stop - count : self._stop, : self._count])
-        if not (rare := np.flatnonzero(lately.mean(axis=0) < _DENSE).tolist()) or not self.kept.segments:
+        if (
+            not (rare := np.flatnonzero(lately.mean(axis=0) < _DENSE).tolist())
+            or not self.kept.segments
+        ):
             return None
         if self._correction is None or self._correction.rare != rare:
             core, members, weights, _ = joined(self.leaders)

@@ -58,7 +58,9 @@ class LiveView:
         if not (pooled and self.pooled):
             self.leaders.predict(stop)
             means, factors = self._moments[0, stop].T[[self.leaders.column, WIDENING]]
-            variances = factors * self.leaders.model(stop).noise_std ** 2 if with_variance else means
+            variances = (
+                factors * self.leaders.model(stop).noise_std ** 2 if with_variance else means
+            )
             moments = list(zip(means.tolist(), variances.tolist(), strict=True))
         else:
             state = self._state or self._start()
@@ -66,7 +68,10 @@ class LiveView:
                 ensemble.predict(stop)
                 self._columns[j] = ensemble.column
             first = self._advance(self._fields, self._filter_fields, self._done, stop)
-            self._done, moments = stop, [first] if len(state.moments) == 1 else state.moments.tolist()
+            self._done, moments = (
+                stop,
+                [first] if len(state.moments) == 1 else state.moments.tolist(),
+            )
         if with_variance:
             least = (self.options.noise_std or 0.0) ** 2
             pairs = zip(moments, self._unexcited(stop), strict=True)
@@ -99,19 +104,25 @@ class LiveView:
         past = block.record[opening : block.first]
         for ensemble, moments in zip(self.ensembles, self._moments, strict=True):
             model = ensemble.at_boundary
-            moments[opening : block.first, :, :] = model.ahead(model.start(past[:1]), past, 1)[:, :, None]
+            moments[opening : block.first, :, :] = model.ahead(model.start(past[:1]), past, 1)[
+                :, :, None
+            ]
             moments[: block.first, :, WIDENING] = 1.0
         taps, sizes = zip(*(self._taps(pool[0]) for pool in self._pools), strict=True)
         reach = max(lag + differenced for own in taps for _, lag, differenced in own)
         memory = min(max(_SETTLING, self.leaders.at_boundary.members[0].memory), len(past) // 2)
         self._done = min(max(opening + memory, reach + 1), block.first)
-        self._filters = self._caught_up_filters(taps, np.array(sizes), block.time - block.first + self._done)
+        self._filters = self._caught_up_filters(
+            taps, np.array(sizes), block.time - block.first + self._done
+        )
 
         optimism = np.ones((q, layers + filters.COUNT))
         for own, pool in zip(optimism, self._pools, strict=True):
             own[:layers] = [*(entry.optimism for entry in pool), *[np.nan] * (layers - len(pool))]
         scores = np.zeros((q, 5, layers + filters.COUNT))
-        scores[:, [RECENT, LONG_RUN]] = self.leaders.at_boundary.noise_std[:, None, None] ** 2 + 1e-300
+        scores[:, [RECENT, LONG_RUN]] = (
+            self.leaders.at_boundary.noise_std[:, None, None] ** 2 + 1e-300
+        )
         scores[:, :, layers:] *= _DOUBT
         record = np.empty(self._buffer.shape)
         record[: block.first] = block.filled
@@ -130,10 +141,15 @@ class LiveView:
         return self._state
 
     def _taps(self, leader: Entry) -> tuple[list[tuple[int, int, int]], list[int]]:
-        counts, reads = (len(self._pools), self._buffer.shape[1]), leader.core.reference.reads(leader.output)
+        counts, reads = (
+            (len(self._pools), self._buffer.shape[1]),
+            leader.core.reference.reads(leader.output),
+        )
         return filters.choose_taps(leader.output, reads, *counts, self._given[2], self.options)
 
-    def _caught_up_filters(self, taps: Sequence[Sequence[tuple[int, int, int]]], sizes: np.ndarray, stop: int) -> Filters:
+    def _caught_up_filters(
+        self, taps: Sequence[Sequence[tuple[int, int, int]]], sizes: np.ndarray, stop: int
+    ) -> Filters:
         """Filters that have learned the retained samples before sample `stop`."""
         (kept, first, _), block, model = self._given, self.block, self.leaders.at_boundary
         earlier = kept.between(max(stop - filters.LONGEST, first), stop, self._buffer.shape[1])

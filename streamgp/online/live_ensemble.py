@@ -23,23 +23,37 @@ class LiveEnsemble:
     """
 
     def __init__(
-        self, entries: Sequence[Entry], trust: Sequence[Trust], block: Block, buffer: Floats, moments: Floats
+        self,
+        entries: Sequence[Entry],
+        trust: Sequence[Trust],
+        block: Block,
+        buffer: Floats,
+        moments: Floats,
     ) -> None:
         core, members, weights, recency = joined(entries)
         self._first, self._buffer, self.column = block.first, buffer, MEAN
         model, self._recency = core.model(), recency if block.age else np.ones(len(entries))
         self.core = core.live(model, block.state(model), buffer, block.filled, trust, moments)
-        self.at_boundary = self._now = Ensemble([model, *(each.model() for each in members)], weights)
+        self.at_boundary = self._now = Ensemble(
+            [model, *(each.model() for each in members)], weights
+        )
         self._states = [state for entry in entries for state in entry.member_states(block)]
-        self._table, self._rows = np.zeros((len(buffer), len(weights.pairs))), np.full(2, block.first)
+        self._table, self._rows = (
+            np.zeros((len(buffer), len(weights.pairs))),
+            np.full(2, block.first),
+        )
         pairs = enumerate(zip(self.at_boundary.members[1:], self._states, strict=True), 1)
-        self._followers = [_Follower(*pair, self, weights.columns(i, pair[0].outputs)) for i, pair in pairs]
+        self._followers = [
+            _Follower(*pair, self, weights.columns(i, pair[0].outputs)) for i, pair in pairs
+        ]
         # Members with no weight one step ahead catch up only once there is a gap.
         lasting = (self._recency < 1).any()
         pairs_used = zip(self._followers, weights.one_step[1:], strict=True)
         self._needed = [each for each, used in pairs_used if lasting or used.any()]
         given = weights.handover, self._recency.copy(), *weights.columns(0, model.outputs)
-        self._mix = bound(_mix_rows, *weights.packed, *given, self.core.trusted, moments, self._table, self._rows)
+        self._mix = bound(
+            _mix_rows, *weights.packed, *given, self.core.trusted, moments, self._table, self._rows
+        )
 
     def predict(self, stop: int) -> None:
         if self.core.predict(stop):
@@ -67,7 +81,9 @@ class LiveEnsemble:
 class _Follower:
     """A member that writes its predictions into its columns of the table."""
 
-    def __init__(self, model: Model, state: State, live: LiveEnsemble, places: tuple[Ints, Ints]) -> None:
+    def __init__(
+        self, model: Model, state: State, live: LiveEnsemble, places: tuple[Ints, Ints]
+    ) -> None:
         self._given, self._trusted, self._table = live._buffer, live.core.trusted, live._table
         self._places, self._outputs = np.transpose(places).tolist(), live.at_boundary.outputs
         self._model, self._state, self._done = model, state, live._first

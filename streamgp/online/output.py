@@ -9,7 +9,7 @@ from streamgp.online.change import ChangeTest, outdated
 from streamgp.online.entry import Entry
 from streamgp.online.ledger import Ledger
 from streamgp.online.pool import Pool
-from streamgp.online.review import MATURE, Screened
+from streamgp.online.review import Screened
 from streamgp.online.schedule import Schedule
 from streamgp.online.screening import FAR
 from streamgp.online.segments import RetainedSegments
@@ -42,7 +42,11 @@ class Output:
         One value cannot show whether it is a spike or a jump. It is believed unless it is far
         out, or there have lately been spikes.
         """
-        ago = {reason: now - found.ranges[-1][1] for reason, found in self.ledger.by_reason.items() if found.ranges}
+        ago = {
+            reason: now - found.ranges[-1][1]
+            for reason, found in self.ledger.by_reason.items()
+            if found.ranges
+        }
         if ago.get("failed", np.inf) < LONG:
             return Trust(np.inf, WILD_SHARE, True)
         least = WILD_SHARE if ago.get("outlier", np.inf) < _SETTLING else FAR
@@ -50,9 +54,15 @@ class Output:
 
     def learn(self, screened: Screened, number: int, forgetting: float, watching: bool) -> None:
         """Take in a block as the output of that number. If `watching`, test it for a change."""
-        block, errors, resting = screened.block, screened.errors[:, number], screened.resting[number]
+        block, errors, resting = (
+            screened.block,
+            screened.errors[:, number],
+            screened.resting[number],
+        )
         test, leader = self.test, self.leader
-        present = screened.record[block.first :, [number, *range(len(screened.resting), block.record.shape[1])]]
+        present = screened.record[
+            block.first :, [number, *range(len(screened.resting), block.record.shape[1])]
+        ]
         self.schedule.watch(present, block.stop, bool(resting))
         if resting:
             for entry in self.pool.contenders:
@@ -102,7 +112,9 @@ class Output:
         measured = np.count_nonzero(~np.isnan(sample.record[:, self.leader.output]))
         return (kept.complete and not self.changed) or bool(measured >= 0.9 * self.leader.core.rows)
 
-    def forget_outdated(self, kept: RetainedSegments, outputs: int, entry: Entry | None = None) -> bool:
+    def forget_outdated(
+        self, kept: RetainedSegments, outputs: int, entry: Entry | None = None
+    ) -> bool:
         """Blank the retained samples of plants before the leader's, or before an entry's.
 
         Returns whether there were any.
@@ -116,20 +128,26 @@ class Output:
             kept.drop_unmeasured(outputs, since)
         return len(times) > 0
 
-    def change_lead(self, kept: RetainedSegments, outputs: int, latest: int, now: int) -> str | None:
+    def change_lead(
+        self, kept: RetainedSegments, outputs: int, latest: int, now: int
+    ) -> str | None:
         """Let the best entry lead. Returns what to call that in the history, if it was another."""
         if (entry := self.pool.winner()) is None:
             return None
         returned = entry.former
-        since = entry.since = max(entry.since, self.test.onset if self.test.raised else latest * returned)
+        since = entry.since = max(
+            entry.since, self.test.onset if self.test.raised else latest * returned
+        )
         changed = self.forget_outdated(kept, outputs, entry)
-        changed &= self.leader.core.rows >= MATURE  # the errors of a young model may be its own
+        changed &= self.leader.is_mature  # the errors of a young model may be its own
         self.pool.promote(entry, now, frozen=changed or returned)
         self.test.reset(now)
         if changed or returned:
             self.changed = since
             self.ledger.note(since, _RETURNED if returned else _CHANGED)
-        if since:  # the refits start anew, but a plant that returns is as old as what it has learned
+        if (
+            since
+        ):  # the refits start anew, but a plant that returns is as old as what it has learned
             age = max(now - since, int(entry.core.rows) * returned)
             self.schedule.restart(max(now - age, 0), now + age)
         entry.since = 0

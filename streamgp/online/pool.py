@@ -26,7 +26,7 @@ _MEMORY = 1024  # samples
 HOPELESS = 0.5  # the largest deficit, so that a plant that returns is soon back in the lead
 _TRIAL = range(2048, 16384)  # samples for which a rival is kept: if it is behind, and at most
 _LOOK_BACK = 8 * BLOCK  # samples between trials of former plants, while all is well
-_LIVE = float(__import__("os").environ.get("LIVE",0))
+_LIVE = float(__import__("os").environ.get("LIVE", 0))
 _SETBACK = 0.1  # in the score
 _TELLING = 4096  # retained rows on which a newcomer is compared with the leader
 
@@ -116,7 +116,9 @@ class Pool:
         return _score(runs)
 
 
-def deficit_on(data: EstimationData, entry: Entry, leader: Entry, free: Sequence[bool] = (False, True)) -> float:
+def deficit_on(
+    data: EstimationData, entry: Entry, leader: Entry, free: Sequence[bool] = (False, True)
+) -> float:
     """An entry's deficit on the most telling of some retained samples."""
     data = data.most_telling(_TELLING)
     reach = max(each.core.reference.memory for each in (entry, leader))

@@ -108,7 +108,9 @@ def request(
     effort = Effort(*map(max, zip(*efforts, strict=True)))
     # State-space fits take time by the retained rows, which new samples have to pay for.
     origin, leaders = min(e.schedule.origin for e in own.values()), [e.leader for e in own.values()]
-    paid = now.bit_length() > previous.bit_length() or (not alarmed and 2 * (now - origin) >= len(sample))
+    paid = now.bit_length() > previous.bit_length() or (
+        not alarmed and 2 * (now - origin) >= len(sample)
+    )
     in_use = any(m.family != each.core.family for each in leaders for m in each.members)
     whole = all(has_all.values())
     effort = effort._replace(fresh=effort.fresh or (spoilt and whole), state_space=paid or in_use)
@@ -116,7 +118,9 @@ def request(
     has_members = bool(alarmed) or any(each.members for each in leaders)
     task, recent = Task(sample, options, starts, length, effort, whole, has_members), None
     if alarmed:
-        data = kept.sample(sample.outputs, max(min(own[o].test.onset for o in alarmed), now - _RECENT))
+        data = kept.sample(
+            sample.outputs, max(min(own[o].test.onset for o in alarmed), now - _RECENT)
+        )
         effort = effort._replace(expected_rows=_RECENT, state_space=False)
         starts = {o: starts[o] for o in alarmed}
         recent = Task(data, options, starts, min(length, len(data)), effort, True)
@@ -126,7 +130,11 @@ def request(
 
 def conclude(job: Job, number: int, output: Output, kept: RetainedSegments, now: int) -> None:
     """Add a finished job's models of one output to its pool, and set its next refit."""
-    (request, (outcome, recent)), schedule, test = (job.request, job.result()), output.schedule, output.test
+    (request, (outcome, recent)), schedule, test = (
+        (job.request, job.result()),
+        output.schedule,
+        output.test,
+    )
     options, leader, entries = request.task.options, output.leader, []
     output.warm_starts = outcome.warm_starts[number]
     schedule.refitted(outcome.work)
@@ -145,15 +153,21 @@ def conclude(job: Job, number: int, output: Output, kept: RetainedSegments, now:
         widened = leader.core.widened(record, lead, now - len(record) + lead)
         # No refit can bring errors below those of a model of the recent samples alone.
         level = entries[-1].noise_std if recent and number in recent.fitted else level
-        entries.append(Entry(widened, [], leader.weights.first_alone(), joined=now, refit=request.time))
+        entries.append(
+            Entry(widened, [], leader.weights.first_alone(), joined=now, refit=request.time)
+        )
         for entry in entries:
             entry.since = since
         test.answered = now
     elif entries and request.has_all[number] and request.final:
         entries[0].deficit = -_CERTAIN
     elif entries and not test.raised:
-        sample = kept.sample(request.task.data.outputs, min(output.changed, kept.segments[-1].start))
-        entries[0].deficit = deficit_on(sample, entries[0], leader) - _HEAD_START * request.has_all[number]
+        sample = kept.sample(
+            request.task.data.outputs, min(output.changed, kept.segments[-1].start)
+        )
+        entries[0].deficit = (
+            deficit_on(sample, entries[0], leader) - _HEAD_START * request.has_all[number]
+        )
     if entries:
         output.pool.add(entries)
     output.expect(level)

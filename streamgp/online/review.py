@@ -14,7 +14,6 @@ from streamgp.online.entry import Entry
 from streamgp.online.screening import EXTREME, Finding, Screen, usual
 from streamgp.selection.data import EstimationData, has_moved
 
-MATURE = 512  # rows from which on a model knows what to expect of the plant
 _STILL = 0.1  # a signal's range at rest, in its standard deviations
 _DISTURBED = 2.0  # a ratio of mean square errors
 
@@ -49,7 +48,7 @@ def screen_block(judge: Model, leaders: Sequence[Entry], block: Block) -> Screen
         if repeats := (values[1:] == values[:-1]).any():
             screen.copies(output)
         large = np.abs(screen.errors[:, output]) > WILD / 3 * noise
-        if leaders[output].core.rows >= MATURE and (repeats or large.sum() >= sensors.LONG):
+        if leaders[output].is_mature and (repeats or large.sum() >= sensors.LONG):
             screen.failed_sensor(output, noise)
         if large.any() and (np.abs(screen.errors[:, output]) > WILD * noise).any():
             screen.bad_values(output, noise)
@@ -72,7 +71,9 @@ def screen_block(judge: Model, leaders: Sequence[Entry], block: Block) -> Screen
     return Screened(learned, kept, filled, screen.errors[first:], resting, findings)
 
 
-def _resting(screen: Screen, leaders: Sequence[Entry], block: Block, filled: Floats) -> tuple[Flags, Flags]:
+def _resting(
+    screen: Screen, leaders: Sequence[Entry], block: Block, filled: Floats
+) -> tuple[Flags, Flags]:
     """Whether inputs that once moved have long stood still, and the model expects no motion.
 
     Weights that went on learning there would take a slow disturbance for the plant. A disturbed
@@ -90,14 +91,16 @@ def _resting(screen: Screen, leaders: Sequence[Entry], block: Block, filled: Flo
         return resting, disturbed
     for output, leader in enumerate(leaders):
         late = screen.free_run(output, block.first, len(record))[len(block.values) // 2 :]
-        if leader.core.rows >= MATURE and np.ptp(late) * gains[output] <= _STILL / 10:
+        if leader.is_mature and np.ptp(late) * gains[output] <= _STILL / 10:
             resting[output], errors = True, screen.errors[block.first :, output]
             limit = max(_DISTURBED * leader.noise_std**2, (_STILL / 10 / gains[output]) ** 2)
             disturbed[output] = np.nansum(errors**2 - limit) > 0
     return resting, disturbed
 
 
-def review(judge: Model, leaders: Sequence[Entry], sample: EstimationData, whole: bool) -> list[Finding]:
+def review(
+    judge: Model, leaders: Sequence[Entry], sample: EstimationData, whole: bool
+) -> list[Finding]:
     """What is bad in the retained samples, by sample number.
 
     The first of them met a model too young to judge them, and one block cannot show a long upset.

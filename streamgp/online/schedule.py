@@ -52,7 +52,9 @@ class Schedule:
         self.work, self.presence = self.work + work, self.lately
         self.idle, self.unsettled = True, False
 
-    def advance(self, now: int, options: Options, batch: bool = False, in_vain: bool = False) -> None:
+    def advance(
+        self, now: int, options: Options, batch: bool = False, in_vain: bool = False
+    ) -> None:
         """A live stream skips every other refit at first, and after one that found no new model."""
         if now < self.due:
             return

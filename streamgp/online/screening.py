@@ -41,7 +41,9 @@ class Screen:
         self._state, self._first, self._outputs = state, first, len(judge.outputs)
         self._centre, self._spread = judge.scales(record.shape[1])
         known = judge.scaling.shape[1]  # any motion of an input that has never moved is extreme
-        self._spread[self._outputs : known] *= np.where(has_moved(*judge.scaling), 1.0, 1e-9)[self._outputs :]
+        self._spread[self._outputs : known] *= np.where(has_moved(*judge.scaling), 1.0, 1e-9)[
+            self._outputs :
+        ]
         self.errors = np.full((len(record), self._outputs), np.nan)
         self._predict()
 
@@ -66,7 +68,10 @@ class Screen:
 
         A few values, or one code, lie far outside the rest, and nothing answers or explains them.
         """
-        q, sizes = self._outputs, np.abs(self.record - centre) / np.where(spread > 0, spread, np.inf)
+        q, sizes = (
+            self._outputs,
+            np.abs(self.record - centre) / np.where(spread > 0, spread, np.inf),
+        )
         for signal in signals:
             for start, stop in sensors.runs(sizes[:, signal] > EXTREME):
                 own, brief = sizes[start:stop, signal], stop - start <= LONGEST_GLITCH
@@ -145,17 +150,23 @@ class Screen:
 
     def _excuse(self, state: State, output: int, t: int) -> float:
         """How large the error at row t may be the model's own: the more, the rarer its inputs."""
-        q, spread, lately = self._outputs, self._spread[output], max(t - self.judge.memory, 0)
+        q, spread, lately = (
+            self._outputs,
+            self._spread[output],
+            max(t - max(self.judge.memory, LONG), 0),
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             variance = self.judge.moments(state, self.record[t : t + 1])[1][0, output]
         inputs = np.abs(self.record[lately : t + 1] - self._centre)[:, q:] / self._spread[q:]
         size = np.fmax.reduce(inputs, axis=None, initial=0.0)
-        unknown = t < self.judge.memory or np.isnan(inputs).any()
+        unknown = t < self.judge.memory or np.isnan(inputs[-self.judge.memory :]).any()
         for values in self.record[max(t - 2 * BLOCK, 0) : t + 1, q:].T:
             news = np.nan_to_num(innovations(values, INPUT_FLOOR)) ** 2
             unknown |= news[lately - t - 1 :].max() > EXTREME**2 * news.mean() + 1e-9
         rare = np.inf if size > EXTREME else size**2 / FAR * (size > FAR)
-        return max(np.fmin(WILD * np.sqrt(variance), FAR * spread), max(FAR * unknown, rare) * spread)
+        return max(
+            np.fmin(WILD * np.sqrt(variance), FAR * spread), max(FAR * unknown, rare) * spread
+        )
 
     def _test_answer(self, output: int, start: int, stop: int, noise: float) -> None:
         """Blank the rows if the judge expects the output to move, and it follows no input."""

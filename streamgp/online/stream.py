@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from streamgp.online.live import LiveView
 from streamgp.online.output import Output
 from streamgp.online.pool import Pool
 from streamgp.online.refits import Job, Refit
-from streamgp.online.review import MATURE, Screened, review, screen_block
+from streamgp.online.review import Screened, review, screen_block
 from streamgp.online.screening import Finding
 from streamgp.online.segments import RetainedSegments
 from streamgp.options import Options
@@ -40,9 +41,15 @@ _MOST_PAIRS = 2**15  # of an output and a lag of a signal, which bounds its size
 
 def start_tracker(options: Options, outputs: int, signals: int) -> LagTracker:
     lags = int(np.clip(_MOST_PAIRS // (outputs * signals), 4, options.longest_lag))
-    tracker = LagTracker(lags, forgetting=max(min(options.forgetting, 1 - 1 / _TRACKED), 1 - 8 / _TRACKED))
+    tracker = LagTracker(
+        lags, forgetting=max(min(options.forgetting, 1 - 1 / _TRACKED), 1 - 8 / _TRACKED)
+    )
     tracker.update_many(np.zeros((0, signals - outputs)), np.zeros((0, outputs)))
     return tracker
+
+
+def _record(kept: RetainedSegments, outputs: int) -> Floats:
+    return kept.sample(outputs).record
 
 
 @dataclass(eq=False)
@@ -77,12 +84,18 @@ class Stream:
         self._limit = self._first + room_in_block(self.time)
         self._live: LiveView | None = None  # made when first asked for
         self._forecast: tuple[Any, Any] = None, None  # a view, and what forecasts from it
+        self._for_records: tuple[Any, Any] = None, None
         self._job: Job | None = None
         self._judged: tuple[list[Model], Model] | None = None
 
     @classmethod
     def start(
-        cls, options: Options, outputs: int, signals: int, leaders: Sequence[Entry] = (), **rest: Any
+        cls,
+        options: Options,
+        outputs: int,
+        signals: int,
+        leaders: Sequence[Entry] = (),
+        **rest: Any,
     ) -> "Stream":
         cores = (first_core(options, output, outputs, signals) for output in range(outputs))
         leaders = leaders or [Entry(core, [], Weights.single(1)) for core in cores]
@@ -144,7 +157,9 @@ class Stream:
             taken, samples = samples[:room], samples[room:]
             self._buffer[self._stop : self._stop + len(taken)] = taken
             self._moved_on(len(taken))
-            if (job := self._job) and len(samples) >= np.clip(job.request.time, BLOCK, _LONGEST_BACKLOG):
+            if (job := self._job) and len(samples) >= np.clip(
+                job.request.time, BLOCK, _LONGEST_BACKLOG
+            ):
                 self._collect(wait=True)  # the samples at hand would outrun it
 
     def append(self, sample: list[float]) -> None:
@@ -238,7 +253,9 @@ class Stream:
     ) -> list[tuple[float, float]]:
         """Each output's mean and variance at the next sample: the pool's, or the leader's."""
         if with_variance and self._outputs_missing_lately():
-            mean, variance = self.forecast(np.array([[np.nan] * self._count + inputs]), True, pooled)
+            mean, variance = self.forecast(
+                np.array([[np.nan] * self._count + inputs]), True, pooled
+            )
             return list(zip(*np.vstack([mean, variance]).tolist(), strict=True))  # type: ignore[list-item]
         self._write(inputs, self._count)
         return (self._live or self.live).predict(self._stop, with_variance, pooled)
@@ -263,6 +280,15 @@ class Stream:
         """The leaders as they stand."""
         return self.live.leaders.model(self._stop)
 
+    def model_for_records(self) -> Ensemble:
+        """The same, with what the retained samples show of how a record can start."""
+        if (model := self.model()) is not self._for_records[0]:
+            kept = replace(self.kept, segments=[replace(each) for each in self.kept.segments])
+            training = partial(_record, kept, self._count)
+            knows = kept.segments and self.options.kernel is None  # batch mode starts at rest
+            self._for_records = model, model.knowing(training) if knows else model
+        return self._for_records[1]
+
     def snapshot(self) -> tuple[Forecaster, State]:
         """That model, and its state after the latest sample."""
         return self.live.leaders.snapshot(self._stop)
@@ -271,9 +297,11 @@ class Stream:
         """The outputs whose errors could be of any size: hardly measured yet, or never changed."""
         found = []
         for output, leader in enumerate(self.leaders):
-            if leader.core.rows < MATURE and not leader.can_judge and self.tunes:
+            if not (leader.is_mature or leader.can_judge) and self.tunes:
                 values, scaling = self._buffer[: self._stop, output], leader.core.reference.scaling
-                varies = has_moved(*scaling[:, output]) or np.fmax.reduce(values) > np.fmin.reduce(values)
+                varies = has_moved(*scaling[:, output]) or np.fmax.reduce(values) > np.fmin.reduce(
+                    values
+                )
                 if not varies or self.live.leaders.core.rows(self._stop)[output] < _FEWEST_ROWS:
                     found.append(output)
         return found
@@ -345,7 +373,9 @@ class Stream:
         signal, reason, samples = finding
         self.ledgers[signal].set_aside(reason, samples)
         self.kept.put(signal, samples, np.nan)
-        self.skipped += len(samples) if reason == "disturbed" else int(np.count_nonzero(samples < self.time))
+        self.skipped += (
+            len(samples) if reason == "disturbed" else int(np.count_nonzero(samples < self.time))
+        )
 
     def _count_skipped(self, record: Floats) -> int:
         if not math.isnan(record.sum()):
@@ -353,7 +383,9 @@ class Stream:
         ages, missed = np.arange(len(record) - self._first) + self.age, []
         for output, leader in enumerate(self.leaders):
             reads = np.array([(output, 0), *leader.core.reference.reads(output)])
-            missed.append(~complete_rows(record, reads)[self._first :] & (ages >= reads[:, 1].max()))
+            missed.append(
+                ~complete_rows(record, reads)[self._first :] & (ages >= reads[:, 1].max())
+            )
         return int(np.any(missed, axis=0).sum())
 
     # Refits
@@ -363,7 +395,9 @@ class Stream:
         self._change_leads(latest)
         if self._job is not None:
             self._collect(wait=False)
-        elif wanted := [o for o, output in enumerate(self.outputs) if output.wants_refit(self.time)]:
+        elif wanted := [
+            o for o, output in enumerate(self.outputs) if output.wants_refit(self.time)
+        ]:
             self._start_job(wanted, requested=False)
 
     def _start_job(self, wanted: Sequence[int], requested: bool) -> None:
@@ -410,7 +444,9 @@ class Stream:
         self._end_trials()
 
     def _end_trials(self) -> None:
-        tried = {e.refit for output in self.outputs for e in output.pool.entries[1:] if not e.former}
+        tried = {
+            e.refit for output in self.outputs for e in output.pool.entries[1:] if not e.former
+        }
         for entry in self.history:
             if entry.outcome == "on trial" and entry.sample not in tried:
                 entry.outcome = "kept the old model"

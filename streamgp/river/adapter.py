@@ -104,14 +104,15 @@ class RegressorAdapter(Adapter, base.Regressor):
         """Learn the rows of a data frame in order. The result is that of `learn_one`."""
         self._learn_frame(X, y)
 
-    def predict_one(self, x: Features, return_std: bool = False) -> Any:
+    def predict_one(self, x: Features, return_std: bool = False, pooled: bool = True) -> Any:
         """The mean, or (mean, std) with the noise included. Nothing is learned or moved on.
 
-        Pipelines pass `return_std` on. Before any learning the mean is 0 and the std infinite.
+        Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is 0 and the std infinite.
         """
         if not self._started:
             return (0.0, math.inf) if return_std else 0.0
-        return self.identifier.predict_one(self._to_predict(self._keys.row(x)), return_std)
+        inputs = self._to_predict(self._keys.row(x))
+        return self.identifier.predict_one(inputs, return_std, pooled=pooled)
 
     def predict_dist_one(self, x: Features) -> "Gaussian":
         """The predictive distribution, noise included."""

@@ -13,6 +13,8 @@ from streamgp.river.narx import NARXRegressor
 class ResidualAnomalyDetector(base.SupervisedAnomalyDetector):
     """Scores a sample by |y - mean| / std: its distance from the prediction in standard deviations.
 
+    The prediction is that of the leading model, since the pool's filters follow a fault at once.
+
     regressor   a `NARXRegressor` (the default), a `GPRegressor`, or a pipeline that ends in one
     warmup      how many measured samples are learned before any score is above 0
 
@@ -51,5 +53,5 @@ class ResidualAnomalyDetector(base.SupervisedAnomalyDetector):
         target = number(y, "y")
         if isnan(target) or self._measured < self.warmup:
             return 0.0
-        mean, std = self.regressor.predict_one(x or {}, return_std=True)
+        mean, std = self.regressor.predict_one(x or {}, return_std=True, pooled=False)
         return abs(target - mean) / std

@@ -9,11 +9,12 @@ import numpy as np
 from river.time_series.base import Forecaster
 
 from streamgp.identifier import Identifier
+from streamgp.online.late import LONGEST_AGE
 from streamgp.options import Isotropic, Options
 from streamgp.river.adapter import TARGET, Adapter, RegressorAdapter
 from streamgp.river.keys import Features, Keys, number
-from streamgp.river.questions import DelayDetector, Questions, question
-from streamgp.river.wrappers import check_callers
+from streamgp.river.questions import DelayDetector, Question, Questions, question
+from streamgp.river.wrappers import check_callers, is_asked_again
 from streamgp.signals.checks import check_count
 from streamgp.signals.columns import LONGEST_RUN
 
@@ -55,6 +56,8 @@ class _Dynamic(Adapter):
         self.sparse, self.delayed = sparse, delayed
         self._detector = DelayDetector()
         self._unlabelled: Questions | None = Questions() if delayed else None  # by sample
+        # The open questions' answers, once a wrapper has been seen to ask again.
+        self._answers: dict[Question, tuple[float, float]] | None = None
 
     @classmethod
     def from_identifier(cls, identifier: Identifier, sparse: bool | None = None) -> Self:
@@ -119,13 +122,20 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
     True
     """
 
-    def predict_one(self, x: Features, return_std: bool = False) -> Any:
+    def predict_one(self, x: Features, return_std: bool = False, pooled: bool = True) -> Any:
         """The mean, or (mean, std) with the noise included. It moves on only if labels are late.
 
-        Pipelines pass `return_std` on. Before any learning the mean is 0 and the std infinite.
+        Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is 0 and the std infinite.
         """
-        result = RegressorAdapter.predict_one(self, x, return_std)
+        if (self._answers is not None or not self._started) and is_asked_again():
+            self._answers = self._answers or {}
+            if (earlier := self._answers.pop(question(x), None)) is not None:
+                return earlier if return_std else earlier[0]
+            return RegressorAdapter.predict_one(self, x, return_std, pooled)
+        result = RegressorAdapter.predict_one(self, x, return_std, pooled)
         if self._unlabelled is not None:
+            if self._answers is not None and len(self._answers) < LONGEST_AGE:
+                self._answers[question(x)] = RegressorAdapter.predict_one(self, x, True, pooled)
             self._step(x, self._unlabelled)
         elif self.delayed is None:
             self._detector.ask(x)
@@ -133,8 +143,10 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
 
     def learn_one(self, x: Features, y: Any) -> None:
         """Learn one sample. y is None or NaN if it was not measured."""
-        if not self.identifier.n_samples % _CHECKED:
-            check_callers(type(self).__name__)
+        if self._answers is not None or not self.identifier.n_samples % _CHECKED:
+            check_callers(
+                type(self).__name__, self._unlabelled is not None or self._detector.is_behind
+            )
         if self._unlabelled is not None:
             self._learn_late(x, number(y, TARGET), self._unlabelled)
             return

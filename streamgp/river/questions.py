@@ -76,6 +76,7 @@ class DelayDetector:
     def __init__(self) -> None:
         self.questions, self.passed = Questions(), Questions()  # since the latest label; before it
         self._asked = self._asked_before = self._waiting = self._points = self._strangers = 0
+        self._overtaken = 0
         self._latest: deque[Features] = deque(maxlen=_PROOF)  # that were answered
         self._unentered: Features | None = None  # the last question, which is mostly answered next
 
@@ -109,9 +110,15 @@ class DelayDetector:
                 self._points += 1
         elif self.passed.take(answered) is not None and self._all_differ(answered):
             self._points += _DISTINCT
+        self._overtaken += self._asked > self._asked_before and len(questions) > 0
         self._asked_before, self._waiting = self._asked, len(questions)
         self._latest.append(dict(x))
         return self._points >= _PROOF
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether many labels have come while a later question was open."""
+        return self._overtaken >= _PROOF
 
     def hand_over(self) -> list[Features]:
         """Once it has begun: the samples that were asked for after the latest label's."""

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from river import utils
 
-from streamgp.compiled import Floats, single_threaded_blas
-from streamgp.models.free_run import simulating
+from streamgp.compiled import Floats
 from streamgp.options import Options
 from streamgp.river.adapter import RegressorAdapter, frame_values
 
@@ -66,15 +65,10 @@ class GPRegressor(RegressorAdapter):
     def predict_many(self, X: Any) -> Any:
         """The mean for each row of a data frame, as a series of the same library."""
         rows = self._rows(*frame_values(X)[:2])
-        means = np.zeros(len(rows))
-        if self._started and len(rows):
-            record = np.column_stack(
-                [means * np.nan, np.where(np.isnan(rows), self._means(), rows)]
-            )
-            with single_threaded_blas():
-                # Each row is the next sample, so the members' weights must not move along them.
-                model, state = self.identifier.stream.snapshot()
-                means = simulating(model, state.recency).ahead(state, record, 1)[:, 0]
+        predict, started = self.identifier.predict_one, self._started
+        means = np.array(
+            [predict(self._to_predict(row)) if started else 0.0 for row in rows.tolist()]
+        )
         return utils.dataframe.to_native_series(
             means, name=None, like=utils.dataframe.into_frame(X)
         )

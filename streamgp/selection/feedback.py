@@ -46,7 +46,10 @@ def is_computed(data: EstimationData, signal: int, follows: bool) -> bool:
     (weights, given), (_, unseen) = (
         _robust_regression(values[:stop], values[-1]) for stop in (-1, -1 - data.outputs)
     )
-    leak, by_level = 1 - weights[1 : 1 + len(own)].sum(), weights[1 + len(own) :].reshape(-1, data.outputs).sum(axis=0)
+    leak, by_level = (
+        1 - weights[1 : 1 + len(own)].sum(),
+        weights[1 + len(own) :].reshape(-1, data.outputs).sum(axis=0),
+    )
     holds = abs(leak) < _NOTICEABLE * np.abs(by_level).max()
     return bool(given < _EXACT * unseen - 1e-9 and (follows or holds))
 

@@ -103,7 +103,9 @@ def first_core(options: Options, output: int, outputs: int, signals: int) -> Cor
             return MultiOutputLearner.of([isotropic.stated_learner(kernel, output, *sizes)])
     scaling, nothing = np.array([np.zeros(signals), np.ones(signals)]), tap_array([])
     taps = tap_array([(output, 0, 1)]), tap_array([CONSTANT]), nothing
-    prior = OutputPrior(scaling, *taps, np.zeros((0, 0)), np.array([1e-12]), np.ones(1), 1.0, 1.0, 0)
+    prior = OutputPrior(
+        scaling, *taps, np.zeros((0, 0)), np.array([1e-12]), np.ones(1), 1.0, 1.0, 0
+    )
     return MultiOutputLearner.of([OutputLearner.start(prior)])
 
 
@@ -137,7 +139,9 @@ def refit(task: Task) -> Outcome:
         return _Found(finalists, search.warm_starts, *given)
 
     outputs = list(task.warm_starts)
-    found = dict(zip(outputs, in_parallel(searched, outputs, len(part) > _WORTH_THREADS), strict=True))
+    found = dict(
+        zip(outputs, in_parallel(searched, outputs, len(part) > _WORTH_THREADS), strict=True)
+    )
     choices = {output: each.choice for output, each in found.items()}
     fitted = {o: _alone(each.finalists[0][1]) for o, each in found.items() if each.finalists}
     if len(fitted) == len(found) and np.count_nonzero(data.scored) >= _FEWEST_ROWS:
@@ -146,7 +150,9 @@ def refit(task: Task) -> Outcome:
         for output, (choice, ensemble) in zip(outputs, chosen, strict=True):
             fitted[output], weights = ensemble, ensemble.weights
             error = float(weights.calibration.error[0])
-            choices[output] = replace(choice, averaged=int(weights.used.sum()), validation_rmse=error)
+            choices[output] = replace(
+                choice, averaged=int(weights.used.sum()), validation_rmse=error
+            )
     warm_starts = {output: each.warm_starts for output, each in found.items()}
     work = max(each.work for each in found.values())
     inputs = range(q, len(first_lags)) if options.feedthrough is None else ()

@@ -134,7 +134,9 @@ def _stream(manifest: Fields, plant: Plant, frozen: bool) -> Stream:
     age, leaders = live.integer("age", 0, plant.time), read_ensemble(ensemble, plant)
     learning = read_learning(manifest.child("learning"), plant)
     waiting = samples("waiting", range(room_in_block(plant.time)), True)
-    search = read_search(manifest.child("search", {}), plant, leaders, learning, plant.time + len(waiting))
+    search = read_search(
+        manifest.child("search", {}), plant, leaders, learning, plant.time + len(waiting)
+    )
     stream = Stream(
         plant.options,
         input_ledgers=learning.ledgers[plant.outputs :],

@@ -37,14 +37,18 @@ class Plant(NamedTuple):
 
 def write_entry(entry: Entry, plant: Plant) -> dict[str, Any]:
     """As an ensemble of all outputs, in which the others have learned nothing."""
-    cores = (first_core(plant.options, o, plant.outputs, plant.signals) for o in range(plant.outputs))
+    cores = (
+        first_core(plant.options, o, plant.outputs, plant.signals) for o in range(plant.outputs)
+    )
     entries = [Entry(core, [], Weights.single(1)) for core in cores]
     entries[entry.output] = entry
     return {"output": entry.output, "ensemble": write_ensemble(entries)}
 
 
 def read_entry(given: Fields, plant: Plant) -> Entry:
-    return read_ensemble(given.child("ensemble"), plant)[given.integer("output", 0, plant.outputs - 1)]
+    return read_ensemble(given.child("ensemble"), plant)[
+        given.integer("output", 0, plant.outputs - 1)
+    ]
 
 
 def write_ensemble(entries: Sequence[Entry]) -> dict[str, Any]:

@@ -42,7 +42,10 @@ def read_search(
     tier: Fields, plant: Plant, leaders: list[Entry], learning: Learning, samples: int
 ) -> dict[str, Any]:
     """Some fields of a stream that has seen so many samples."""
-    tracker, driven = start_tracker(plant.options, plant.outputs, plant.signals), plant.signals > plant.outputs
+    tracker, driven = (
+        start_tracker(plant.options, plant.outputs, plant.signals),
+        plant.signals > plant.outputs,
+    )
     formers = [[e for e in learning.former if e.output == o] for o in range(plant.outputs)]
     own = list(zip(leaders, formers, learning.ledgers, strict=False))
     if tier.integer("version", default=0) != VERSION:
@@ -64,7 +67,10 @@ def read_search(
         standings = zip(entries, given.children("standings", len(entries)), strict=True)
         pool = Pool([_standing(*pair, plant) for pair in standings], driven)
         test = _test(given.child("test"), plant)
-        schedule, changed = _schedule(given.child("schedule"), plant), given.integer("changed", 0, plant.time)
+        schedule, changed = (
+            _schedule(given.child("schedule"), plant),
+            given.integer("changed", 0, plant.time),
+        )
         outputs.append(Output(pool, test, schedule, ledger, starts[o], changed))
     computed = tier.integers("computed", (None,), plant.outputs, plant.signals - 1).tolist()
     rest = {"filters_from": tier.integer("filters_from", 0, samples), "computed": computed}
@@ -91,7 +97,9 @@ def _standing(entry: Entry, given: Fields, plant: Plant) -> Entry:
     time, joined, refit, since = (given.integer(name, -1, plant.time) for name in _SAMPLES)
     core = replace(entry.core, stale=given.integer("stale", -LARGEST_COUNT))  # type: ignore[type-var]
     deficit = given.number("deficit", -1e6, HOPELESS)
-    return replace(entry, core=core, time=time, joined=joined, refit=refit, since=since, deficit=deficit)
+    return replace(
+        entry, core=core, time=time, joined=joined, refit=refit, since=since, deficit=deficit
+    )
 
 
 def _test(given: Fields, plant: Plant) -> ChangeTest:
@@ -103,7 +111,9 @@ def _schedule(schedule: Fields, plant: Plant) -> Schedule:
     times = schedule.integer("origin", 0, plant.time), schedule.integer("due")
     presence, lately = (_shares(schedule, key) for key in ("presence", "lately"))
     work, refining = schedule.number("work", 0), schedule.flag("refining")
-    return Schedule(*times, work, refining, presence, lately, *map(schedule.flag, ("unsettled", "idle")))
+    return Schedule(
+        *times, work, refining, presence, lately, *map(schedule.flag, ("unsettled", "idle"))
+    )
 
 
 def _shares(schedule: Fields, key: str) -> list[float]:

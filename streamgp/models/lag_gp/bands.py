@@ -19,12 +19,18 @@ _LARGEST = 1e300
 
 
 def variance(
-    posteriors: Sequence[Posterior], filled: Floats, known: Flags, horizon: int, earlier: Floats
+    posteriors: Sequence[Posterior],
+    filled: Floats,
+    known: Flags,
+    horizon: int,
+    earlier: Floats,
+    opening: Floats,
 ) -> Floats:
     """Variance (n, q) of the predictions for the last n samples of `filled`.
 
     known (n, q) marks the outputs that were measured; the others hold their predictions.
-    `earlier` is the covariance of the outputs before those, newest first.
+    `earlier` is the covariance of the outputs before those, newest first. opening (q, j, L) holds
+    the effects of further unit errors on the first j samples.
     """
     (n, q), lags = known.shape, feedback_lags(posteriors)
     first, overlap = len(filled) - n, min(horizon, n) - 1
@@ -32,7 +38,9 @@ def variance(
     covariance, places = np.zeros((lags * q, lags * q)), np.arange(len(earlier))
     slots = (lags - 1 - places // q) * q + places % q
     covariance[slots[:, None], slots] = earlier
-    pasts = [np.zeros((lags, q, len(posterior.rotated))) for posterior in posteriors]
+    pasts = [
+        np.zeros((lags, q, len(posterior.rotated) + opening.shape[2])) for posterior in posteriors
+    ]
     times = np.arange(n)[:, None]
     unmeasured = times - np.maximum.accumulate(np.where(known, times, -1))  # samples in a row
     unmeasured = np.vstack([np.zeros(q, int), unmeasured[:-1]])
@@ -46,6 +54,13 @@ def variance(
                 first + start - back,
                 lags if gaps or overlap else 0,
             )
+            if opening.size:
+                added, part = (
+                    np.zeros((q, len(shocks), opening.shape[2])),
+                    opening[:, start - back : stop],
+                )
+                added[:, : part.shape[1]] = part
+                rows = list(map(np.hstack, zip(rows, added, strict=True)))
             own = shocks + np.column_stack([np.einsum("tf,tf->t", row, row) for row in rows])
             piece = total[start:stop]
             one_step[start:stop] = own[back:]

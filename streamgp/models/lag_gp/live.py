@@ -84,7 +84,18 @@ class LiveLagGP(Live):
         fit = structure.threshold, posterior.misfit, posterior.rows
         values = given[:first, structure.output]
         latest = np.append(np.nan, values[~np.isnan(values)])[-1]
-        numbers = *noise, *fit, 0.0, 0.0, *structure.limits, 0.0, latest, trust.wild, trust.least, -1.0
+        numbers = (
+            *noise,
+            *fit,
+            0.0,
+            0.0,
+            *structure.limits,
+            0.0,
+            latest,
+            trust.wild,
+            trust.least,
+            -1.0,
+        )
         sizes = len(self._start.posteriors), len(structure.linear), active.size
         counts = *sizes, -1, last_gap, structure.memory, int(trust.copies), 0, 0
         # `typed` takes the arrays' order on trust.

@@ -81,13 +81,16 @@ class MeanFunction:
         return gaussian_matrix(points, self.centres.T) @ self.heights.T
 
     def trace(self, past: Sequence[Expression], outputs: Sequence[int]) -> Expression:
-        """mean(t), for the exports, from past[signal][lag]. The outputs' past may be corrected."""
+        """mean(t) before the limits, for the exports. The outputs' past may be corrected."""
         total = constant(sum(each.bias for each in self.summands))
         for each in self.summands:
             total += each._trace_filter(each.linear[None], past)[0]
             if each.heights.size:
                 settled = not each.delays_any(outputs)
                 total += delayed_sum(each._trace_curves, past, len(each.heights), settled)
+        return total
+
+    def trace_limits(self, total: Expression) -> Expression:
         for limit, clip in zip(self.limits, (maximum, minimum), strict=True):
             if np.isfinite(limit):
                 total = clip(total, limit)

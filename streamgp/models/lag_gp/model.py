@@ -1,7 +1,7 @@
 """The lag GP as a model: the posteriors of its outputs at one moment."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,9 +19,11 @@ from streamgp.models.interface import (
     Runner,
     first_values,
 )
-from streamgp.models.lag_gp import bands, equilibrium, region
+from streamgp.models.lag_gp import bands, equilibrium, opening, region
+from streamgp.models.lag_gp.mean import MeanFunction
+from streamgp.models.lag_gp.opening import Opening
 from streamgp.models.lag_gp.posterior import Posterior
-from streamgp.models.lag_gp.runner import LagRunner
+from streamgp.models.lag_gp.runner import LagRunner, OpeningRunner
 from streamgp.models.lag_gp.sensitivity import derivatives, feedback_lags
 from streamgp.models.lag_gp.simulation import Simulator
 from streamgp.models.lag_gp.state import LagState
@@ -35,6 +37,8 @@ class LagGP(Model):
     family = "lag_gp"
 
     posteriors: list[Posterior]
+    training: Callable[[], Floats] | None = None  # without it, a record starts at rest
+    traces_opening: bool = False
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -69,9 +73,10 @@ class LagGP(Model):
         return self._gap_filter if self.output_lags else None
 
     @cached_property
-    def starts_unsure(self) -> bool:
-        """The isotropic kernel, which has no linear part, starts at rest as batch mode does."""
-        return all(len(each.structure.linear) for each in self.posteriors)
+    def _opening_factors(self) -> Floats | None:
+        return self.training and opening.error_factors(
+            self.simulator, self.training(), self.noise_std**2
+        )
 
     @cached_property
     def _gap_filter(self) -> GapFilter:
@@ -84,8 +89,13 @@ class LagGP(Model):
 
     def start(self, record: Floats) -> LagState:
         history = np.tile(self.resting(record), (self.memory, 1))
-        opening = self.starts_unsure and not np.isnan(first_values(record)[list(self.outputs)]).all()
-        return LagState(history, history[:0], GapState.start(self.outputs, self.output_lags, opening))
+        known = self.training and not np.isnan(first_values(record)[list(self.outputs)]).any()
+        if not known or (factors := self._opening_factors) is None:
+            return LagState.exactly(history)
+        return LagState(history, history[:0], None, Opening(factors, factors[:, 0, :0]))
+
+    def knowing(self, training: Callable[[], Floats]) -> "LagGP":
+        return replace(self, training=training)
 
     def after(self, history: Floats) -> LagState:
         return LagState.exactly(history[-self.memory :])
@@ -97,14 +107,23 @@ class LagGP(Model):
 
     def run(self, state: LagState, record: Floats) -> tuple[Floats, LagState]:
         filled, moved = np.concatenate([state.history, record]), self.filter_at(state)
-        means = self.simulator.run(filled, len(state.history), gaps=moved)
-        return means, state.after(record, filled, GapState(self.outputs, moved[1]), self.memory)
+        corrections, start = self._corrections(state, record)
+        means = self.simulator.run(filled, len(state.history), corrections, moved)
+        after = state.after(record, filled, GapState(self.outputs, moved[1]), self.memory)
+        return means, after._replace(opening=start.moved(len(record))) if start else after
 
     def ahead(self, state: LagState, record: Floats, horizon: int) -> Floats:
         if horizon == 1:
             return self._filled(state, record)[0]
         joined = np.concatenate([state.history, record])
-        return self.simulator.ahead(joined, len(state.history), horizon, self.filter_at(state))
+        means = self.simulator.ahead(joined, len(state.history), horizon, self.filter_at(state))
+        for known in range(
+            1, min(opening.KNOWN, len(record) - horizon + 1) if state.opening else 0
+        ):
+            piece = record[: known + horizon].copy()
+            piece[known:, list(self.outputs)] = np.nan
+            means[len(piece) - 1] = self._filled(state, piece)[0][-1]
+        return means
 
     def moments(self, state: LagState, record: Floats, horizon: int = 1) -> tuple[Floats, Floats]:
         means, filled = self._filled(state, record)
@@ -112,9 +131,29 @@ class LagGP(Model):
         if not (np.abs(means) < DIVERGED).all():
             return self._until_divergence(state, record, horizon, means)
         known = ~np.isnan(np.concatenate([state.lately, record]).take(self.outputs, axis=1))
-        earlier = gaps.covariance(*self.filter_at(state))
-        variance = bands.variance(self.posteriors, filled, known, horizon, earlier)
+        earlier, start = (
+            gaps.covariance(*self.filter_at(state)),
+            self._corrections(state, record)[1],
+        )
+        variance = bands.variance(
+            self.posteriors, filled, known, horizon, earlier, self._unknown(state, start)
+        )
         return means, variance[len(state.lately) :]
+
+    def _corrections(self, state: LagState, record: Floats) -> tuple[Floats | None, Opening | None]:
+        """Those (n, k) at the start of a record, and what they are made from."""
+        if (start := state.opening) is None:
+            return None, None
+        piece = record[: opening.KNOWN]
+        plain = self.simulator.run(np.concatenate([state.history, piece]), len(state.history))
+        start = start.after(piece[:, list(self.outputs)] - plain)
+        return start.corrections(len(record)), start
+
+    def _unknown(self, state: LagState, start: Opening | None) -> Floats:
+        """(k, j, L): the effects of the unknown part of a record's start, from `lately` on."""
+        if start is None or not start.revealed.size:
+            return np.zeros((len(self.outputs), 0, 0))
+        return start.effects(self.noise_std**2)[:, max(start.age - len(state.lately), 0) :]
 
     def paths(
         self, state: LagState, record: Floats, count: int, random: np.random.Generator
@@ -125,8 +164,11 @@ class LagGP(Model):
         sizes, axes = np.linalg.eigh(gaps.covariance(gap_filter, flat))
         root, flat[gaps.MISSED] = (axes * np.sqrt(np.abs(sizes)))[:, sizes > 0], 0.0
         before = np.concatenate([state.history[:first], given])
-        filled = before.copy()
-        means = self.simulator.run(filled, first, gaps=(gap_filter, flat.copy()))
+        filled, shifts = before.copy(), np.zeros((len(given), len(own)))
+        corrections, start = self._corrections(state, record)
+        shifts[len(state.lately) :] = 0.0 if corrections is None else corrections
+        effects = self._unknown(state, start)[:, : len(given)]
+        means = self.simulator.run(filled, first, shifts, (gap_filter, flat.copy()))
         paths = np.empty((count, len(record), len(own)))
         bounded = (np.abs(means) < DIVERGED).all(axis=1)
         stop = first + (len(given) if bounded.all() else int(bounded.argmin()))
@@ -142,20 +184,27 @@ class LagGP(Model):
             filled[:] = before
             unknown = (root @ random.standard_normal(root.shape[1])).reshape(-1, len(own))
             filled[first - len(unknown) : first, own] += unknown[::-1]
-            shocks = spread * random.standard_normal(spread.shape)
+            shocks = shifts + spread * random.standard_normal(spread.shape)
+            unseen = random.standard_normal((len(own), effects.shape[2], 1))
+            shocks[: effects.shape[1]] += (effects @ unseen)[:, :, 0].T
             Simulator.of(drawn).run(filled, first, shocks, (gap_filter, flat.copy()))
             path[:] = filled[len(state.history) :, own]
         return paths
 
     def runner(self, state: LagState) -> Runner:
-        return LagRunner(self, self.simulator, state.history[-self.memory :], self.filter_at(state))
+        def fast(state: LagState) -> Runner:
+            return LagRunner(
+                self, self.simulator, state.history[-self.memory :], self.filter_at(state)
+            )
+
+        return OpeningRunner(self, state, fast) if state.opening else fast(state)
 
     def only(self, outputs: Sequence[int]) -> "LagGP":
         needed = set(outputs)
         while more := {s for o in needed for s, _ in self.reads(o) if s in self.outputs} - needed:
             needed |= more
         kept = [each for each in self.posteriors if each.structure.output in needed]
-        return self if len(kept) == len(self.posteriors) else LagGP(kept)
+        return self if len(kept) == len(self.posteriors) else replace(self, posteriors=kept)
 
     # Derivatives and steady states
 
@@ -181,15 +230,33 @@ class LagGP(Model):
         gains = equilibrium.gains_at(self, point)
         return equilibrium.observer_form(gains[:, self.outputs], gains[:, len(point.y) :])
 
-    # The flat state, which has no hidden part
+    # The flat state. Only for C has it a hidden part, which is the opening
 
     def past(self, state: LagState) -> Floats:
         return state.history[::-1][: self.longest_lag]
 
+    def for_c(self) -> "LagGP":
+        return replace(self, traces_opening=self._opening_factors is not None)
+
+    def hidden(self, state: LagState) -> Floats:
+        factors = self._opening_factors if self.traces_opening else None
+        return np.zeros(0) if factors is None else opening.flat_start(factors)
+
+    def trace_start(self, first: Expression, measured: Expression) -> Expression:
+        return concat([self.hidden(LagState.exactly(np.zeros((0, 0))))])
+
     def trace(
         self, past: Sequence[Expression], hidden: Expression, measured: Expression
     ) -> tuple[Expression, Expression]:
-        return concat(each.mean.trace(past, self.outputs) for each in self.posteriors), hidden
+        means = [each.mean for each in self.posteriors]
+        totals = [mean.trace(past, self.outputs) for mean in means]
+        plain = concat(map(MeanFunction.trace_limits, means, totals))
+        if not self.traces_opening or (factors := self._opening_factors) is None:
+            return plain, hidden
+        values = [past[o][1] for o in self.outputs]
+        coming, age = opening.trace(factors, hidden, values, measured[list(self.outputs)])
+        totals = [total + coming[k, 0] for k, total in enumerate(totals)]
+        return concat(map(MeanFunction.trace_limits, means, totals)), concat([coming, plain, age])
 
     # Describing
 
@@ -236,7 +303,8 @@ class LagGP(Model):
     def _filled(self, state: LagState, record: Floats) -> tuple[Floats, Floats]:
         """One-step predictions (n, k), and the history and the record with their gaps filled."""
         filled = np.concatenate([state.history, record])
-        return self.simulator.run(filled, len(state.history), gaps=self.filter_at(state)), filled
+        given = len(state.history), self._corrections(state, record)[0], self.filter_at(state)
+        return self.simulator.run(filled, *given), filled
 
     def _until_divergence(
         self, state: LagState, record: Floats, horizon: int, means: Floats

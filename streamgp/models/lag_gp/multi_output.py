@@ -57,6 +57,10 @@ class MultiOutputLearner(Core):
         return min(learner.rows for learner in self.learners)
 
     @property
+    def reference_rows(self) -> float:
+        return min(posterior.rows for posterior in self.reference.posteriors)
+
+    @property
     def origins(self) -> Ints:
         return np.concatenate([each.active.origins[: each.active.size] for each in self.learners])
 
@@ -72,7 +76,13 @@ class MultiOutputLearner(Core):
         return LagGP([learner.posterior() for learner in self.learners])
 
     def live(
-        self, model: Model, state: State, given: Floats, filled: Floats, trust: Sequence[Trust], moments: Floats
+        self,
+        model: Model,
+        state: State,
+        given: Floats,
+        filled: Floats,
+        trust: Sequence[Trust],
+        moments: Floats,
     ) -> LiveLagGP:
         assert isinstance(model, LagGP)
         return LiveLagGP(model, state, given, filled, trust, moments, self.pinned)
@@ -102,8 +112,8 @@ class MultiOutputLearner(Core):
         self.state = self.state.widened(count) if self.state else None
 
     def renew(self, only_if_stale: bool = False) -> None:
-        rows = min(posterior.rows for posterior in self.reference.posteriors)
-        if not self.pinned and self.stale >= only_if_stale * min(rows / 2, _LONGEST_STALE):
+        longest = min(self.reference_rows / 2, _LONGEST_STALE)
+        if not self.pinned and self.stale >= only_if_stale * longest:
             self.reference, self.stale = self.model(), 0
 
     def expect(self, noise_std: float) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from streamgp.models.lag_gp.state import LagState
 class LagRunner(Runner):
     """Keeps what earlier windows add to the coming predictions, so a step needs only one."""
 
-    def __init__(self, model: Model, simulator: Simulator, history: Floats, gaps: tuple[GapFilter, Floats]) -> None:
+    def __init__(
+        self, model: Model, simulator: Simulator, history: Floats, gaps: tuple[GapFilter, Floats]
+    ) -> None:
         self.model, self._simulator, self._gaps = model, simulator, (*gaps[0], gaps[1])
         # The last row is the sample in hand, unknown until a caller writes to it.
         self._window = np.concatenate([history, np.full_like(history[-1:], np.nan)])
@@ -42,8 +45,38 @@ class LagRunner(Runner):
     def next_mean(self, sample: Floats) -> Floats:
         window, out = self._window.copy(), np.zeros(self._out.shape)
         window[-1] = sample
-        advance(self._simulator, window, out, self._due.copy(), 0, (*self._gaps[:2], self._gaps[2][:0]))
+        advance(
+            self._simulator, window, out, self._due.copy(), 0, (*self._gaps[:2], self._gaps[2][:0])
+        )
         return out[0]
+
+
+class OpeningRunner(Runner):
+    """Takes the first samples of a record by `run`, and then hands over to a fast runner."""
+
+    def __init__(self, model: Model, state: LagState, fast: Callable[[LagState], Runner]) -> None:
+        super().__init__(model, state)
+        self._make, self._fast = fast, list[Runner]()
+
+    @property
+    def state(self) -> LagState:
+        return self._fast[0].state if self._fast else self._state
+
+    def bind(self, signals: int) -> tuple[Floats, Floats, Callable[[], float]]:
+        (sample, means, slow), buffers = super().bind(signals), list[Any]()
+
+        def advance() -> float:
+            if self._state.opening:
+                return slow()
+            if not buffers:
+                self._fast.append(self._make(self._state))
+                buffers.extend(self._fast[0].bind(signals))
+            buffers[0][:], sample[:] = sample, np.nan
+            first = buffers[2]()
+            means[:] = buffers[1]
+            return first
+
+        return sample, means, advance
 
 
 @kernel

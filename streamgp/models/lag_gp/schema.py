@@ -60,7 +60,11 @@ def read_output(fields: Fields, outputs: int, signals: int) -> tuple[OutputLearn
 
 
 def write_state(state: LagState) -> dict[str, Any]:
-    return {"filled": state.history, "lately": state.lately, "gaps": state.gaps and state.gaps.values}
+    return {
+        "filled": state.history,
+        "lately": state.lately,
+        "gaps": state.gaps and state.gaps.values,
+    }
 
 
 def read_state(fields: Fields, model: Model, signals: int) -> LagState:
@@ -70,9 +74,11 @@ def read_state(fields: Fields, model: Model, signals: int) -> LagState:
     fields.check(len(filled) >= model.memory + len(lately), "filled", "cover the longest lag")
     if not fields.has("gaps"):
         return LagState(filled, lately)
-    size = (len(model.outputs) * model.output_lags) ** 2 + 3
+    size = (len(model.outputs) * model.output_lags) ** 2 + 2
     values = fields.floats("gaps", (size,), -np.inf, np.inf, gaps=True)
-    fields.check(all(0 <= each <= LARGEST_COUNT for each in values[ACTIVE:]), "gaps", "end in counts")
+    fields.check(
+        all(0 <= each <= LARGEST_COUNT for each in values[ACTIVE:]), "gaps", "end in counts"
+    )
     return LagState(filled, lately, GapState(model.outputs, values))
 
 

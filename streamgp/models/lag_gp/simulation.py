@@ -11,11 +11,11 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints, kernel, summing_kernel
 from streamgp.kernels.gaussian import decay_leading
-from streamgp.models.gaps import ACTIVE, MISSED, OPENING, GapFilter, correct
+from streamgp.models.gaps import ACTIVE, MISSED, GapFilter, correct
 from streamgp.models.lag_gp.mean import MeanFunction
 
 _LANES = 8  # windows are padded to a multiple of this, so that their loops vectorise whole
-_UNFILTERED = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0)
+UNFILTERED = np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0)
 
 
 class Simulator(NamedTuple):
@@ -73,7 +73,7 @@ class Simulator(NamedTuple):
         out = (
             np.zeros((len(record) - first, len(self.columns))) if shocks is None else shocks.copy()
         )
-        _run(self, record, out, _UNFILTERED if gaps is None else (*gaps[0], gaps[1]))
+        fill(self, record, out, UNFILTERED if gaps is None else (*gaps[0], gaps[1]))
         return out
 
     def ahead(
@@ -86,7 +86,8 @@ class Simulator(NamedTuple):
 
 
 @kernel
-def _run(model: Simulator, record: Floats, out: Floats, gaps: tuple) -> None:
+def fill(model: Simulator, record: Floats, out: Floats, gaps: tuple) -> None:
+    """Add the predictions for the last len(out) rows to out, and fill their gaps."""
     depth, done = model.heights.shape[1], 0
     due = np.zeros((out.shape[1], out.shape[0] + 2 * depth))
     while done < out.shape[0]:
@@ -157,7 +158,7 @@ def advance(
             continue
         if missing == outputs:
             state[MISSED] += 1.0
-        elif missing + state[ACTIVE] + state[MISSED] + state[OPENING]:
+        elif missing + state[ACTIVE] + state[MISSED]:
             for o in range(outputs):
                 record[t, columns[o]] = out[t - first, o]
             if correct(feedback, variances, state, record, t, columns, given) and rereads:
@@ -177,9 +178,9 @@ def _ahead(model: Simulator, record: Floats, horizon: int, out: Floats, gaps: tu
         for t in range(steps):
             for o in range(outputs):
                 piece[memory + t, model.columns[o]] = np.nan
-        _run(model, piece, path, unfiltered)
+        fill(model, piece, path, unfiltered)
         for t in range(steps - 1 if origin else 0, steps):
             for o in range(outputs):
                 out[origin + t, o] = path[t, o]
-        if steps and (state[ACTIVE] + state[MISSED] + state[OPENING] or np.isnan(record[now].sum())):
-            _run(model, record[: now + 1], np.zeros((1, outputs)), gaps)
+        if steps and (state[ACTIVE] + state[MISSED] or np.isnan(record[now].sum())):
+            fill(model, record[: now + 1], np.zeros((1, outputs)), gaps)

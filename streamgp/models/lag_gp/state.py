@@ -6,6 +6,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.models.gaps import MISSED, GapState
+from streamgp.models.lag_gp.opening import Opening
 
 _LONGEST_DOUBT = 1280  # samples for which a fed-back prediction adds to the variance
 
@@ -14,6 +15,7 @@ class LagState(NamedTuple):
     history: Floats  # (at least memory + j, S), oldest first, with gaps filled
     lately: Floats  # (j, S): its last rows as they were given, since the last measured output
     gaps: GapState | None = None  # None if all of it counts as measured
+    opening: Opening | None = None
 
     @classmethod
     def exactly(cls, history: Floats) -> "LagState":
@@ -28,4 +30,4 @@ class LagState(NamedTuple):
 
     def widened(self, count: int) -> "LagState":
         history, lately = (np.pad(each, ((0, 0), (0, count))) for each in self[:2])
-        return LagState(history, lately, self.gaps)
+        return self._replace(history=history, lately=lately)

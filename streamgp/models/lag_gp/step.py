@@ -15,7 +15,7 @@ from streamgp.linalg.rotations import (
     rotate_and_solve,
 )
 from streamgp.models.core import WILD
-from streamgp.models.gaps import ACTIVE, MISSED, OPENING, correct
+from streamgp.models.gaps import ACTIVE, MISSED, correct
 from streamgp.models.lag_gp.active import admit, encode
 from streamgp.models.lag_gp.posterior import noise_variance
 from streamgp.signals.taps import tap_values_at
@@ -74,7 +74,7 @@ def _correct(state: State, t: int) -> None:
     """Once all outputs have taken in row t, let it correct the gaps before it."""
     outputs, gaps, filled = state.counts[_OUTPUTS], state.gaps, state.records[1]
     values = state.records[0, t, :outputs]
-    if gaps[ACTIVE] + gaps[MISSED] + gaps[OPENING] or np.isnan(dot(values, values)):
+    if gaps[ACTIVE] + gaps[MISSED] or np.isnan(dot(values, values)):
         for o in range(outputs):
             if abs(state.moments[t, o, 0]) < 1e100:
                 filled[t, o] = state.moments[t, o, 0]
@@ -145,7 +145,7 @@ def _learn(state: State, t: int) -> None:
         for k in range(state.reads.shape[0]):
             complete &= not np.isnan(trusted[t - state.reads[k, 1], state.reads[k, 0]])
     value, error = trusted[t, output], abs(trusted[t, output] - numbers[_MEAN])
-    wild = error**2 > WILD**2 * numbers[_VARIANCE] 
+    wild = error**2 > WILD**2 * numbers[_VARIANCE]
     wild &= error * state.scaling[1, output] > numbers[_LEAST_WILD]
     if not np.isnan(value):
         copied, numbers[_LAST_VALUE] = counts[_COPIES] and value == numbers[_LAST_VALUE], value
@@ -154,7 +154,9 @@ def _learn(state: State, t: int) -> None:
             trusted[t, output], complete, counts[_LAST_GAP] = np.nan, False, t
     counts[_MISSED] += np.isnan(trusted[t, output])
     if wild and numbers[_MOST_WILD] and not np.isnan(trusted[t, output]):
-        numbers[_UNSURE] = t + counts[_MEMORY]  # it is believed, but no row that reads it is learned
+        numbers[_UNSURE] = (
+            t + counts[_MEMORY]
+        )  # it is believed, but no row that reads it is learned
     if output + 1 < counts[_OUTPUTS]:
         counts[_LAST_GAP] = t  # a later output may yet be gated
     guess = numbers[_MEAN] if abs(numbers[_MEAN]) < 1e100 else state.scaling[0, output]
