@@ -76,6 +76,11 @@ def add_record_arguments(
         "--no-time", dest="time", action="store_false", help="take the rows as evenly spaced"
     )
     group.add_argument("--time-format", metavar="FORMAT", help="such as '%%d/%%m/%%Y %%H:%%M'")
+    group.add_argument(
+        "--time-unit",
+        choices=["ns", "us", "ms", "s", "min", "h", "d"],
+        help="of a time column of numbers; d for a spreadsheet's serial days",
+    )
     group.add_argument("--separator", type=_separator, help="one character, tab or space")
     group.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="a point or a comma")
     group.add_argument(

@@ -1,24 +1,24 @@
 """Tables in MATLAB, NumPy, Parquet and Excel files, each read by its own library."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
 from streamgp.optional import require
-from streamgp.records.cells import Native, is_number
-from streamgp.records.layout import SAMPLE_ROWS, Layout, sheet_layout
-from streamgp.records.rows import CellTable, Line
+from streamgp.records.arrays import ArrayTable, as_cells
+from streamgp.records.cells import is_number
+from streamgp.records.layout import SAMPLE_ROWS, Row, sheet_layout
 from streamgp.records.tables import Hints, Table
-from streamgp.signals.frames import as_array, stamps_of
-from streamgp.signals.grid import CHUNK_ROWS, Block
+from streamgp.signals.frames import Typed, pop_stored_index, typed
+from streamgp.signals.grid import CHUNK_ROWS
 
 _SHEET_HEAD = 200  # rows from which the layout is told
-_ARROW_NUMBERS = ("bool", "int", "uint", "halffloat", "float", "double", "decimal")
-_ARROW_TIMES = ("time", "date", "duration")
 
 
 @contextmanager
@@ -32,62 +32,17 @@ def _reading(kind: str) -> Iterator[None]:
         raise ValueError(f"this is not a readable {kind} file ({error})") from error
 
 
-def _as_floats(
-    batches: Iterable[list[tuple[int, np.ndarray]]], names: Sequence[str], time: int | None
-) -> Iterator[Block]:
-    """Typed columns, by their numbers, side by side. Times count from the first."""
-    origin = None
-    for batch in batches:
-        columns = []
-        for number, values in batch:
-            if number == time and values.dtype.kind in "Mm":
-                stamps = stamps_of(values)
-                origin = stamps.origin if origin is None else origin
-                values = stamps.since(origin)
-            if values.dtype.kind not in "biuf":
-                name = names[number]
-                raise ValueError(f"column {name!r} must hold real numbers, not {values.dtype}")
-            columns.append(values)
-        yield np.stack(columns, axis=1, dtype=float)
-
-
-class ArrayTable(Table):
-    """Named arrays. A vector is a column, and a matrix `m` gives the columns `m.0`, `m.1`, ...
+def _table_of(variables: Mapping[str, Any], hints: Hints) -> Table:
+    """A vector is a column, and a matrix `m` gives the columns `m.0`, `m.1`, ...
 
     Time runs along the longer axis. Fields of a structure `s` are named `s.field`.
     """
-
-    def __init__(self, variables: Mapping[str, Any], hints: Hints) -> None:
-        columns = dict(_vectors(variables, ""))
-        if not columns:
-            raise ValueError(
-                "it holds no vectors or matrices of numbers; objects such as MATLAB's table, "
-                "timeseries and iddata must be saved as plain arrays"
-            )
-        self._vectors = list(columns.values())
-        super().__init__([list(columns)], len(columns), hints)
-
-    def numeric_columns(self) -> list[int]:
-        return [n for n, vector in enumerate(self._vectors) if vector.dtype.kind in "biuf"]
-
-    def is_dated(self, column: int) -> bool:
-        return self._vectors[column].dtype.kind in "Mm"
-
-    def within(self, label: str) -> tuple[str, str]:
-        structure, point, field = label.rpartition(".")
-        return structure + point, field
-
-    def estimate_rows(self, column: int) -> int:
-        return len(self._vectors[column])
-
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        names = self.names
-        lengths = {names[n]: len(self._vectors[n]) for n in columns}
-        if len(set(lengths.values())) > 1:
-            raise ValueError(f"the columns differ in length: {lengths}")
-        starts = range(0, self.estimate_rows(columns[0]), CHUNK_ROWS)
-        batches = ([(n, self._vectors[n][at : at + CHUNK_ROWS]) for n in columns] for at in starts)
-        return _as_floats(batches, names, time)
+    if not (columns := dict(_vectors(variables, ""))):
+        raise ValueError(
+            "it holds no vectors or matrices of numbers; objects such as MATLAB's table, "
+            "timeseries and iddata must be saved as plain arrays"
+        )
+    return ArrayTable([list(columns)], list(columns.values()), hints)
 
 
 def _vectors(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, np.ndarray]]:
@@ -119,9 +74,8 @@ def _by_label(fields: Mapping[str, Any]) -> Mapping[str, Any]:
         texts = [each.get("label"), each.get("blockName")]
         labels = [text.rpartition("/")[2].strip("<>") for text in texts if isinstance(text, str)]
         free = (label for label in labels if label and label not in named)
-        named[next(free, f"signals.{number}" if len(signals) > 1 else "signals.values")] = each[
-            "values"
-        ]
+        place = f"signals.{number}" if len(signals) > 1 else "signals.values"
+        named[next(free, place)] = each["values"]
     return named
 
 
@@ -135,9 +89,22 @@ def open_matlab(path: Path, hints: Hints) -> Table:
                 variables = _from_hdf5(file)
         else:
             variables = matlab.loadmat(path, simplify_cells=True)
-    return ArrayTable(
-        {name: v for name, v in variables.items() if not name.startswith("__")}, hints
-    )
+            if {"Aclass", "name", "dataInfo", "data_2"} <= variables.keys():
+                variables = _from_modelica(variables)
+    return _table_of({name: v for name, v in variables.items() if not name.startswith("__")}, hints)
+
+
+def _from_modelica(matrices: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """For each name, `dataInfo` gives a matrix and a row of it. Matrix 1 holds the constants."""
+    names, places, data = matrices["name"], matrices["dataInfo"], matrices["data_2"]
+    if "binTrans" in matrices["Aclass"][-1]:
+        names = ["".join(each) for each in zip_longest(*names, fillvalue="")]
+        places, data = places.T, data.T
+    return {
+        name.strip("\0 "): data[:, abs(row) - 1] * (-1 if row < 0 else 1)
+        for name, (matrix, row, *_) in zip(names, places.astype(int), strict=True)
+        if matrix != 1
+    }
 
 
 def _from_hdf5(item: Any) -> Any:
@@ -148,9 +115,7 @@ def _from_hdf5(item: Any) -> Any:
     if hasattr(item, "items"):
         fields = {name: _from_hdf5(each) for name, each in item.items() if name[0] != "#"}
         if item.name != "/" and fields and all(isinstance(v, list) for v in fields.values()):
-            return [
-                dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=False)
-            ]
+            return [dict(zip(fields, row, strict=True)) for row in zip_longest(*fields.values())]
         return fields
     if item.attrs.get("MATLAB_class") in (b"char", "char"):
         return item[()].astype("<u2").tobytes().decode("utf-16-le", "replace")
@@ -162,98 +127,76 @@ def _from_hdf5(item: Any) -> Any:
 def open_numpy(path: Path, hints: Hints) -> Table:
     with _reading("NumPy"), open(path, "rb") as file:
         content = np.load(file, allow_pickle=False)
-        variables = dict(content) if isinstance(content, Mapping) else {"data": content}
-    if isinstance(content, np.ndarray) and content.dtype.names:
-        variables = {field: content[field] for field in content.dtype.names}
-    return ArrayTable(variables, hints)
+        names = content if isinstance(content, Mapping) else content.dtype.names
+        variables = {name: content[name] for name in names} if names else {"data": content}
+    return _table_of(variables, hints)
 
 
-class ParquetTable(Table):
-    """A Parquet file, read in batches."""
+class ParquetTable(ArrayTable):
+    """A Parquet file, or a folder of them that makes up one record, read in batches."""
 
     def __init__(self, path: Path, hints: Hints) -> None:
         self._parquet = require("pyarrow.parquet", "Reading a Parquet file")
-        self._path = path
-        with _reading("Parquet"), self._parquet.ParquetFile(path) as file:
-            schema, self._n_rows = file.schema_arrow, file.metadata.num_rows
-        super().__init__([schema.names], len(schema), hints)
-        self._kinds = list(map(str, schema.types))
-        sample = [list(cells) for _, cells in islice(self._lines(SAMPLE_ROWS), SAMPLE_ROWS)]
-        layout = Layout("", self.width, [schema.names], 0, sample, [schema.names], {})
-        self._cells = CellTable(layout, hints, self._lines)
-        self._cells.tally = self.tally
+        self._folder, self._files = path, _parts(path) if path.is_dir() else [path]
+        if (head := next(self._read(self._files, SAMPLE_ROWS), None)) is None:
+            raise ValueError("it holds no rows of a Parquet table")
+        with _reading("Parquet"):
+            length = sum(self._parquet.read_metadata(file).num_rows for file in self._files)
+        super().__init__([list(head)], list(head.values()), hints, length)
 
-    def sample(self, column: int) -> list[str]:
-        return self._cells.sample(column)
+    def batches(self, columns: Sequence[int], time: int | None) -> Iterator[Typed]:
+        names, files = self.headers[0], self._files
+        if time is not None and self.kinds[time] != "O" and len(files) > 1:
+            # Writers often name the files at random, so their first times give the order.
+            heads = {file: next(self._read([file], 1, [names[time]]), None) for file in files}
+            starts = {file: head[names[time]][0] for file, head in heads.items() if head}
+            files = sorted(starts, key=starts.__getitem__)
+        for batch in self._read(files, CHUNK_ROWS, [names[n] for n in columns]):
+            yield {n: batch[names[n]] for n in columns}
 
-    def as_cells(self) -> CellTable:
-        return self._cells
-
-    def numeric_columns(self) -> list[int]:
-        typed = [n for n, kind in enumerate(self._kinds) if kind.startswith(_ARROW_NUMBERS)]
-        return sorted({*typed, *super().numeric_columns()})
-
-    def is_dated(self, column: int) -> bool:
-        return self._kinds[column].startswith(_ARROW_TIMES) or super().is_dated(column)
-
-    def estimate_rows(self, column: int) -> int:
-        return self._n_rows
-
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        legible = {time, *self.numeric_columns()}
-        if any("string" in self._kinds[n] for n in columns) and legible >= set(columns):
-            return self._cells.blocks(columns, time)
-        names = self.headers[0]
-        batches = self._batches(CHUNK_ROWS, list({names[n] for n in columns}))
-        arrays = ([(n, _from_arrow(batch[names[n]])) for n in columns] for batch in batches)
-        return _as_floats(arrays, names, time)
-
-    def _batches(self, size: int, names: list[str] | None = None) -> Iterator[Any]:
-        with _reading("Parquet"), self._parquet.ParquetFile(self._path) as file:
-            yield from file.iter_batches(size, columns=names)
-
-    def _lines(self, size: int = Table.lookahead) -> Iterator[Line]:
-        batches = ([column.to_pylist() for column in b.columns] for b in self._batches(size))
-        return enumerate((_texts(row) for b in batches for row in zip(*b, strict=True)), 1)
+    def _read(self, files: list[Path], size: int, names: Row | None = None) -> Iterator[Typed]:
+        """With pandas' index, and the values in the names of folders such as tag=flow."""
+        for path in files:
+            keys = re.findall("([^/]+)=([^/]*)/", path.relative_to(self._folder).as_posix())
+            with _reading("Parquet"), self._parquet.ParquetFile(path) as file:
+                start = 0
+                for batch in file.iter_batches(size, columns=names):
+                    columns = {name: typed(batch[name]) for name in batch.column_names}
+                    index = pop_stored_index(batch, columns, start, file.metadata.num_rows)
+                    start += len(batch)
+                    columns |= {key: np.full(len(batch), unquote(value)) for key, value in keys}
+                    if absent := set(names or ()) - set(columns := columns | index):
+                        raise ValueError(f"{path.name} has no column {absent.pop()!r}")
+                    yield columns
 
 
-def _from_arrow(column: Any) -> np.ndarray:
-    if str(column.type).startswith(("bool", "decimal", "null")):
-        column = column.cast("float64")
-    return as_array(column.to_numpy(zero_copy_only=False))
+def _parts(folder: Path) -> list[Path]:
+    """Part 2 comes before part 10. Names that start with a point or an underscore are no data."""
+    names = (each.relative_to(folder).as_posix() for each in folder.rglob("*") if each.is_file())
+    kept = [name for name in names if re.fullmatch(r"(?![._]|.*/[._]).*\.(parquet|pq)", name)]
+    kept.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+    return [folder / name for name in kept]
 
 
-class SheetTable(CellTable):
-    """One sheet of a workbook: the first visible table of numbers, unless `hints` name another."""
-
-    def __init__(self, path: Path, hints: Hints) -> None:
-        calamine = require("python_calamine", "Reading a spreadsheet", "python-calamine")
-        with _reading("spreadsheet"), calamine.CalamineWorkbook.from_path(path) as book:
-            shown = calamine.SheetVisibleEnum.Visible
-            names = [s.name for s in sorted(book.sheets_metadata, key=lambda s: s.visible != shown)]
-            chosen = [n for n in names if (hints.sheet or n).casefold() == n.casefold()]
-            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
-            sheet = next((each for each in sheets if len(chosen) == 1 or _is_table(each)), None)
-        if sheet is None or not sheet.height:
-            raise ValueError(f"no sheet {hints.sheet or 'with numbers'}; the sheets are {names}")
-        self._rows, first = sheet.to_python(), sheet.start[0] + 1
-        layout = sheet_layout([_texts(row) for row in self._rows[:_SHEET_HEAD]])
-        del self._rows[: layout.start]
-        super().__init__(
-            layout, hints, lambda: enumerate(map(_texts, self._rows), first + layout.start)
-        )
-
-    def estimate_rows(self, column: int) -> int:
-        return len(self._rows)
+def open_workbook(path: Path, hints: Hints) -> Table:
+    """The first visible sheet with a table of numbers, unless `hints` name another."""
+    calamine = require("python_calamine", "Reading a spreadsheet", "python-calamine")
+    with _reading("spreadsheet"), calamine.CalamineWorkbook.from_path(path) as book:
+        shown = calamine.SheetVisibleEnum.Visible
+        names = [s.name for s in sorted(book.sheets_metadata, key=lambda s: s.visible != shown)]
+        chosen = [n for n in names if (hints.sheet or n).casefold() == n.casefold()]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
+        sheet = next((each for each in sheets if len(chosen) == 1 or _is_table(each)), None)
+    if sheet is None or not sheet.height:
+        raise ValueError(f"no sheet {hints.sheet or 'with numbers'}; the sheets are {names}")
+    rows = sheet.to_python()
+    layout = sheet_layout([as_cells(row) for row in rows[:_SHEET_HEAD]])
+    body, first = rows[layout.start :], sheet.start[0] + 1 + layout.start
+    return Table(layout, hints, lambda: enumerate(map(as_cells, body), first), len(body))
 
 
 def _is_table(sheet: Any) -> bool:
     """A sheet of notes holds a few numbers at most."""
     rows = sheet.to_python(nrows=_SHEET_HEAD) if sheet.height else []
-    n_numeric = sum(any(map(is_number, _texts(row))) for row in rows)
+    n_numeric = sum(any(map(is_number, as_cells(row))) for row in rows)
     return n_numeric >= 10 or 2 * n_numeric > len(rows) > 2
-
-
-def _texts(row: Iterable[Any]) -> list[str]:
-    cells = ("" if cell is None else cell for cell in row)
-    return [Native(cell) if isinstance(cell, float) else str(cell).strip() for cell in cells]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from streamgp.records.rows import RowParser
 from streamgp.records.tables import Table
 from streamgp.signals.clocks import TimeColumn, as_clock
 from streamgp.signals.units import SPOILT, split_time_unit
@@ -26,10 +27,10 @@ class ChosenColumns:
                 raise ValueError(f"column {name!r} is chosen twice")
         self._table, self.time = table, find_time(table, time, self.numbers)
 
-    @property
-    def columns(self) -> list[int]:
-        """The signals, and then the time."""
-        return self.numbers + ([self.time.number] if self.time else [])
+    def parser(self) -> RowParser:
+        """Of the signals, and then the time."""
+        time = self.time and self.time.number
+        return RowParser(self._table, self.numbers + ([] if time is None else [time]), time)
 
     @property
     def units(self) -> dict[str, str]:
@@ -62,7 +63,7 @@ def find_time(table: Table, time: str | int | bool, chosen: Sequence[int]) -> Ti
     if not found:
         return None
     *_, number, label, proof = min(found)
-    unit = split_time_unit(label)[1] or table.unit(number, label)
+    unit = table.hints.time_unit or split_time_unit(label)[1] or table.unit(number, label)
     dated = table.is_dated(number) or bool(table.hints.time_format)
     return TimeColumn(number, table.names[number], unit, dated, proof)
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from streamgp.records.chosen import ChosenColumns
 from streamgp.records.layout import read_head, split
-from streamgp.records.rows import RowParser
 from streamgp.records.tables import Hints
-from streamgp.records.text import LineTable
+from streamgp.records.text import line_table
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.grid import FIRST_STAMPS
 from streamgp.signals.timeline import Timeline
@@ -52,9 +51,9 @@ class Feed:
         for attempts_left in reversed(range(FIRST_STAMPS)):
             self._head += (more := read_head(self._lines, 1))
             try:
-                self._table = LineTable(self._head, hints._replace(keep_going=False))
+                self._table = line_table(self._head, hints._replace(keep_going=False))
                 self._chosen = ChosenColumns(self._table, inputs, outputs, time)
-                self._new_parser().parse(self._head[-1], len(self._head))
+                self._chosen.parser().parse(self._head[-1], len(self._head))
                 break
             except ValueError as error:
                 if not more or not attempts_left:
@@ -104,12 +103,8 @@ class Feed:
         lacked = age < len(self._measured) and all(isnan(self._measured[age][k]) for k in given)
         return age if given and lacked and self.timeline.has_clock else None
 
-    def _new_parser(self) -> RowParser:
-        time = self._chosen.time
-        return RowParser(self._table, self._chosen.columns, time and time.number)
-
     def _parsed(self) -> Iterator[tuple[list[float], str]]:
-        parser, layout = self._new_parser(), self._table.layout
+        parser, layout = self._chosen.parser(), self._table.layout
         for number, line in enumerate(chain(self._head, self._lines), 1):
             if number <= layout.start:
                 continue
@@ -121,6 +116,6 @@ class Feed:
                         raise ValueError(f"line {number} has a value beyond ±{LARGEST_VALUE:g}")
             except ValueError as error:
                 self._on_error(error)
-                values = [nan] * len(self._chosen.columns)
+                values = [nan] * len(parser.columns)
             if values:
                 yield values, line

@@ -11,11 +11,11 @@ import numpy as np
 
 from streamgp.records import binary
 from streamgp.records.long import choose
-from streamgp.records.rows import BadRowError
+from streamgp.records.rows import BadRowError, RowParser
 from streamgp.records.tables import Hints, Table, UnknownColumnError
-from streamgp.records.text import LineTable, TextTable, open_text
+from streamgp.records.text import TextTable, line_table, open_text
 from streamgp.signals.grid import Block
-from streamgp.signals.timeline import Timeline, without_empty_end
+from streamgp.signals.timeline import Timeline
 
 __all__ = ["Hints", "Record", "RecordReader"]
 
@@ -25,7 +25,7 @@ _BY_SUFFIX: dict[str, Callable[[Path, Hints], Table]] = {
     ".mat": binary.open_matlab,
     **dict.fromkeys([".npz", ".npy"], binary.open_numpy),
     **dict.fromkeys([".parquet", ".pq"], binary.ParquetTable),
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], binary.SheetTable),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], binary.open_workbook),
 }
 
 
@@ -62,14 +62,13 @@ class RecordReader:
     ) -> None:
         is_path = isinstance(source, str | os.PathLike) and source != "-"
         self.name = str(source) if is_path else "standard input"
-        self._start, self._stop = rows.start or 0, rows.stop
-        if self._start < 0 or (self._stop or 0) < 0 or rows.step not in (None, 1):
+        self._rows = slice(rows.start or 0, sys.maxsize if rows.stop is None else rows.stop)
+        if min(self._rows.start, self._rows.stop) < 0 or rows.step not in (None, 1):
             raise ValueError("rows must count forwards from 0, in steps of 1")
         with self._naming_the_file():
-            table, can_scan = _open_table(source, hints or Hints()), os.path.isfile(self.name)
-            self._table, chosen = choose(table, inputs, outputs, time, other_columns, can_scan)
-        self._chosen = chosen
-        self._table.tally.rows = range(self._start, self._stop or sys.maxsize)
+            table = _open_table(source, hints or Hints())
+            self._table, chosen = choose(table, inputs, outputs, time, other_columns)
+        self._chosen, self._table.tally.rows = chosen, range(sys.maxsize)[rows]
         if other_columns:
             chosen.take_other_columns()
         self.input_names, self.output_names = chosen.input_names, chosen.output_names
@@ -91,22 +90,18 @@ class RecordReader:
     @property
     def expected_rows(self) -> int | None:
         """Roughly how many rows `chunks` will give, for a progress bar."""
-        ends = [self._table.estimate_rows(self._chosen.numbers[0]), self._stop]
-        known = [end for end in ends if end is not None]
-        return (
-            max(min(known) - self._start, 0) if known and not self._table.hints.resample else None
-        )
+        length, rows = self._table.estimate_rows(self._chosen.numbers[0]), self._rows
+        return None if not length or self._table.hints.resample else len(range(length)[rows])
 
     def chunks(self) -> Iterator[Record]:
         """Yield the record piece by piece. Text and Parquet are never held whole."""
         chosen, table, inputs = self._chosen, self._table, len(self.input_names)
         with self._naming_the_file():
-            blocks = table.blocks(chosen.columns, chosen.time and chosen.time.number)
-            blocks = self._chosen_rows(without_empty_end(blocks))
+            blocks = self._chosen_rows(chosen.parser())
             if (seconds := table.hints.resample) is not None:
                 blocks = iter([self.timeline.resampled(blocks, seconds, inputs)])
             else:
-                blocks = self.timeline.even(blocks, self._start, table.lookahead)
+                blocks = self.timeline.even(blocks, self._rows.start, table.lookahead)
             for block in blocks:
                 yield Record(block[:, :inputs] if inputs else None, block[:, inputs:])
 
@@ -126,27 +121,34 @@ class RecordReader:
             advice = " (--keep-going takes such rows as gaps)" * isinstance(error, BadRowError)
             raise kind(f"{self.name}: {error}{advice}") from error.__cause__
 
-    def _chosen_rows(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        seen = 0
-        for block in blocks:
-            stop = None if self._stop is None else self._stop - seen
-            chosen = block[max(self._start - seen, 0) : stop]
-            seen += len(block)
-            if len(chosen):
-                yield chosen
-            if self._stop is not None and seen >= self._stop:
+    def _chosen_rows(self, parser: RowParser) -> Iterator[Block]:
+        """Without the empty ones: the times or the numbers of the others show the gaps."""
+        rows, count = self._rows, 0
+        for block in self._table.blocks(parser):
+            first = parser.rows - len(block)
+            block = block[max(rows.start - first, 0) : rows.stop - first]
+            if not (finite := np.isfinite(block)).all():
+                block = np.where(finite, block, np.nan)[finite[:, :-1].any(axis=1)]
+            if len(block):
+                count += len(block)
+                yield block
+            if parser.rows >= rows.stop:
                 break
-        if not seen:
+        else:
+            parser.finish()
+        if rows.start >= min(parser.rows, rows.stop):
+            raise ValueError(
+                f"no rows are chosen: they start at {rows.start}, of {parser.rows} read"
+            )
+        if not count:
             raise ValueError("the chosen columns hold no numbers")
-        if min(seen, seen if self._stop is None else self._stop) <= self._start:
-            raise ValueError(f"no rows are chosen: they start at {self._start}, of {seen} read")
 
 
 def _open_table(source: Source, hints: Hints) -> Table:
     if not isinstance(source, str | os.PathLike):
-        return LineTable(source, hints)
+        return line_table(source, hints)
     path = Path(source)
-    if source != "-" and path.is_file():
-        return _BY_SUFFIX.get(path.suffix.lower(), TextTable)(path, hints)
-    stream = open_text(sys.stdin.fileno() if source == "-" else path, hints)
-    return TextTable(stream, hints)
+    if source != "-" and (path.is_file() or path.is_dir()):
+        suffix = ".parquet" if path.is_dir() else path.suffix.lower()
+        return _BY_SUFFIX.get(suffix, TextTable)(path, hints)
+    return TextTable(open_text(sys.stdin.fileno() if source == "-" else path, hints), hints)

@@ -1,17 +1,20 @@
-"""The rows below a table's header as numbers, one at a time."""
+"""The rows below a table's header as numbers: one at a time, or many by their columns."""
 
+import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import nan
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from streamgp.records import cells as text
-from streamgp.records.layout import SPACES, Layout, Row, is_comment, opens_a_quote, split
-from streamgp.records.tables import Hints, Table
-from streamgp.signals.dates import Clock
+from streamgp.records.layout import SPACES, Row, is_comment, opens_a_quote, split
+from streamgp.signals.dates import Clock, as_text
 from streamgp.signals.grid import Block
+
+if TYPE_CHECKING:
+    from streamgp.records.tables import Table
 
 SUMMARY = r"((grand |sub)?total|sum|mean|average|min|max|std)s?:?"
 _SUMMARY = re.compile(SUMMARY, re.IGNORECASE)
@@ -22,41 +25,13 @@ class BadRowError(ValueError):
     """A row cannot be read, but the rows after it may be fine."""
 
 
-class CellTable(Table):
-    """A table of text or a sheet, whose header and data are where `layout` says."""
-
-    def __init__(self, layout: Layout, hints: Hints, lines: Callable[[], Iterator[Line]]) -> None:
-        super().__init__(layout.headers, layout.width, hints)
-        self.layout, self.lines = layout, lines
-        self.labels, self.settings = layout.labels, layout.settings
-
-    def sample(self, column: int) -> list[str]:
-        return self.layout.filled(column)
-
-    def stamp_columns(self, time: int) -> list[int]:
-        """The columns whose text makes up a date and time; none if `time` holds numbers."""
-        first = "".join(self.sample(time)[:1])
-        if not first or (text.is_number(first) and not self.hints.time_format):
-            return []
-        # Times of day alone would hide the days that are absent.
-        beside = [n for n in (time - 1, time + 1) if 0 <= n < self.width and self.is_dated(n)]
-        days = [n for n in beside if ":" not in self.sample(n)[0]]
-        return [*days[: ":" in first[:3] and not self.hints.time_format], time]
-
-    def as_cells(self) -> "CellTable":
-        return self
-
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        parser, lines = RowParser(self, columns, time), self.lines()
-        while batch := list(islice(lines, self.lookahead)):
-            yield from parser.parse_block(batch)
-        parser.finish()
-
-
 class RowParser:
-    """Picks `columns` from each row, in the order of the file. `time` may hold dates."""
+    """Picks `columns` from each row, in the order of the file. `time` may hold dates.
 
-    def __init__(self, table: CellTable, columns: Sequence[int], time: int | None) -> None:
+    Its blocks have one more column, with the number of each row of data.
+    """
+
+    def __init__(self, table: "Table", columns: Sequence[int], time: int | None) -> None:
         self.layout = layout = table.layout
         self.columns, self.time = columns, time
         self._table, self._names, hints = table, table.names, table.hints
@@ -66,13 +41,14 @@ class RowParser:
         # Between spaces, a short row does not show which of its cells is missing.
         needed = max([*columns, *self.stamp]) + 1
         self._fewest_cells = layout.width if layout.separator == SPACES else needed
-        self.width = max(min(len(layout.sample[-1]), layout.width), self._fewest_cells)  # as usual
+        usual = [min(len(row), layout.width) for row in layout.sample[-1:]]
+        self.width = max([*usual, self._fewest_cells])
         times = [
             " ".join(row[n] for n in self.stamp)
             for row in layout.sample
             if self.stamp and max(self.stamp) < len(row) and not text.is_gap(row[self.stamp[-1]])
         ]
-        self.clock = Clock(times, hints.time_format) if times else None
+        self.clock = Clock(times, hints.time_format) if self.stamp else None
         sample = [cell for column in columns for cell in layout.filled(column)]
         self.decimal = hints.decimal or text.decimal_mark(sample, layout.separator)
         if not hints.decimal:
@@ -81,16 +57,31 @@ class RowParser:
         self._has_modes = 2 * sum(map(text.is_value, firsts)) <= len(firsts)
         self._modes = {cell.lower(): -1 for cell in firsts[:2]}  # the row of each that came once
 
+    def typed_block(self, columns: Mapping[int, np.ndarray]) -> Block:
+        """From rows that are already in columns, of numbers but for those of the `stamp`."""
+        clock, values = copy.copy(self.clock), dict(columns)
+        if clock:
+            *days, times = (columns[n] for n in self.stamp)
+            if days:
+                pairs = zip(map(as_text, days[0]), map(as_text, times), strict=True)
+                times = np.array([time and f"{day} {time}" for day, time in pairs], object)
+            values[self.stamp[-1]] = clock.many(times)
+        self.clock = clock  # only now, as after a failure the rows may be read again
+        chosen = [values[n] for n in self.columns]
+        self._note_data(count := len(chosen[0]))
+        chosen.append(np.arange(self.rows - count, self.rows))
+        return np.array(chosen, float).T
+
     def parse_block(self, lines: Iterable[Line]) -> Iterator[Block]:
         """The rows above a bad one are yielded first, since the caller may want no more."""
         rows, error = [], None
         try:
             for number, line in lines:
                 if values := self.parse(line, number):
-                    rows.append(values)
+                    rows.append([*values, self.rows - 1])
         except ValueError as found:
             error = found
-        yield np.array(rows, dtype=float).reshape(-1, len(self.columns))
+        yield np.array(rows, dtype=float).reshape(-1, len(self.columns) + 1)
         if error:
             raise error
 
@@ -107,7 +98,7 @@ class RowParser:
         except BadRowError as error:
             self._pass_over(error, number)
             values = [nan] * len(self.columns)
-        self.note_data(1)
+        self._note_data(1)
         return values
 
     def whole_row(self, line: str | Row, number: int, last: int) -> Row:
@@ -143,7 +134,7 @@ class RowParser:
             self._blank_line = self._blank_line or number
         return cells or None
 
-    def note_data(self, count: int) -> None:
+    def _note_data(self, count: int) -> None:
         """Rows of data have passed, so a blank line before them was inside the table."""
         blank, self._blank_line = self._blank_line, None
         if blank:

@@ -1,12 +1,15 @@
 """What every kind of file looks like once it is open, and how its columns are found."""
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from streamgp.notices import Tally
-from streamgp.records.cells import is_gap, is_reading, is_status
+from streamgp.records.cells import is_gap, is_number, is_reading, is_status
+from streamgp.records.layout import Layout
+from streamgp.records.rows import Line, RowParser
 from streamgp.signals.dates import is_time
 from streamgp.signals.grid import Block
 from streamgp.signals.names import find_name, listed
@@ -30,29 +33,28 @@ class Hints(NamedTuple):
     long: Sequence[str | int] | None = None  # the columns of tags and of values, in long format
     keep_going: bool = False  # whether a row that cannot be read is a gap, and not an error
     resample: float | None = None  # the seconds between the samples of a new grid
+    time_unit: str | None = None  # of a time column of numbers, such as "ms" or "d"
 
 
-class Table(ABC):
-    """Columns of numbers. `headers` holds each row of labels, the names first, or nothing."""
+@dataclass
+class Table:
+    """Rows of cells, whose header and data are where `layout` says."""
 
-    lookahead = 1000  # rows that may be read before the first is handed on
+    layout: Layout
+    hints: Hints
+    lines: Callable[[], Iterator[Line]]
+    length: int | None  # roughly how many rows there are; None for a stream, which is read once
+    lookahead: int = 1000  # rows that may be read before the first is handed on
 
-    def __init__(self, headers: Sequence[Sequence[str]], width: int, hints: Hints) -> None:
-        self.headers, self.width, self.hints, self.tally = headers, width, hints, Tally()
-        self.labels = headers  # the same in the order of the file
-        self.settings: Mapping[str, Sequence[str]] = {}  # the rows above, by their first cell
+    def __post_init__(self) -> None:
+        self.headers, self.width = self.layout.headers, self.layout.width
+        self.sample, self.tally = self.layout.filled, Tally()
 
-    @abstractmethod
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        """Yield the rows of `columns`. Dates in the one numbered `time` become seconds."""
-
-    def sample(self, column: int) -> list[str]:
-        """The first cells that are not gaps, if the table has cells of text."""
-        return []
-
-    def as_cells(self) -> "Table | None":
-        """The table as rows of text, if it has rows."""
-        return None
+    def blocks(self, parser: RowParser) -> Iterator[Block]:
+        """Yield the parser's columns as numbers, with dates as seconds."""
+        lines = self.lines()
+        while batch := list(islice(lines, self.lookahead)):
+            yield from parser.parse_block(batch)
 
     def numeric_columns(self) -> list[int]:
         """The columns that hold numbers, as opposed to text, dates or nothing."""
@@ -62,9 +64,18 @@ class Table(ABC):
         """Whether the column holds dates, times of day or durations."""
         return _mostly(is_time, self.sample(column))
 
+    def stamp_columns(self, time: int) -> list[int]:
+        """The columns that make up a date and time; none if `time` holds numbers."""
+        first = "".join(self.sample(time)[:1])
+        if not (self.is_dated(time) or self.hints.time_format or (first and not is_number(first))):
+            return []
+        # Times of day alone would hide the days that are absent.
+        beside = [n for n in (time - 1, time + 1) if 0 <= n < self.width and self.is_dated(n)]
+        days = [n for n in beside if ":" not in "".join(self.sample(n))]
+        return [*days[: ":" in first[:3] and not self.hints.time_format], time]
+
     def estimate_rows(self, column: int) -> int | None:
-        """Roughly how many rows there are, if that is known without reading them."""
-        return None
+        return self.length
 
     def within(self, label: str) -> tuple[str, str]:
         """The structure that a column is part of, such as "run.", and its own name."""
@@ -74,10 +85,11 @@ class Table(ABC):
         """From the brackets of the label that goes by `name`, the row below it, or a setting."""
         if not self.headers:
             return ""
-        labels = [row[column] for row in self.labels]
+        labels = [row[column] for row in self.layout.labels]
         named = [n for n, label in enumerate(labels) if bare_name(label) == bare_name(name)]
-        at = max(named, default=self.labels.index(self.headers[0]))
-        stated = [row for key, row in self.settings.items() if _UNIT_SETTING.fullmatch(folded(key))]
+        at = max(named, default=self.layout.labels.index(self.headers[0]))
+        settings = self.layout.settings.items()
+        stated = [row for key, row in settings if _UNIT_SETTING.fullmatch(folded(key))]
         found = [split_unit(labels[at])[1], *labels[at + 1 : at + 2]]
         found += [row[column] for row in stated if 0 < column < len(row)]
         unit = next((each for each in found if not is_gap(each)), "")
@@ -86,9 +98,8 @@ class Table(ABC):
 
     def stated_sample_time(self) -> tuple[float, str] | None:
         """From an instrument's settings, and which one says so."""
-        found = (
-            (stated_period(key, " ".join(row[1:3])), key) for key, row in self.settings.items()
-        )
+        settings = self.layout.settings.items()
+        found = ((stated_period(key, " ".join(row[1:3])), key) for key, row in settings)
         return next(((seconds, f"the setting {key!r}") for seconds, key in found if seconds), None)
 
     @property

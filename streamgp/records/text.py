@@ -1,8 +1,7 @@
 """Text tables: CSV, TSV and columns between spaces, from a file or from lines as they arrive."""
 
-import copy
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from itertools import chain, islice
@@ -13,52 +12,42 @@ import numpy as np
 
 from streamgp.records.cells import is_number, to_number
 from streamgp.records.layout import COMMENT_MARKS, SPACES, detect_layout, read_head, whole_rows
-from streamgp.records.rows import SUMMARY, CellTable, Line, RowParser
-from streamgp.records.tables import Hints
+from streamgp.records.rows import SUMMARY, Line, RowParser
+from streamgp.records.tables import Hints, Table
 from streamgp.signals.grid import FIRST_STAMPS, Block
 
 _CHUNK_CHARACTERS = 1 << 18
 _NO_DATA = re.compile(rf"""\n[ \t"]*({"|".join(COMMENT_MARKS)}|{SUMMARY}\b)""", re.IGNORECASE)
 
 
-class LineTable(CellTable):
-    """A table whose lines arrive one by one. Each row is handed on as soon as it is complete."""
-
-    lookahead = 1
-
-    def __init__(self, lines: Iterable[str], hints: Hints) -> None:
-        rows = _rows(lines, hints)
-        head = read_head(rows, FIRST_STAMPS)
-        layout = detect_layout(head, hints.separator)
-        body = islice(enumerate(chain(head, rows), 1), layout.start, None)
-        super().__init__(layout, hints, lambda: body)
+def line_table(lines: Iterable[str], hints: Hints) -> Table:
+    """For lines that arrive one by one. Each row is handed on as soon as it is complete."""
+    head = read_head(rows := _rows(lines, hints), FIRST_STAMPS)
+    layout = detect_layout(head, hints.separator)
+    body = islice(enumerate(chain(head, rows), 1), layout.start, None)
+    return Table(layout, hints, lambda: body, None, lookahead=1)
 
 
-class TextTable(CellTable):
+class TextTable(Table):
     """A text file, or a stream that can be read only once, in blocks."""
 
     def __init__(self, source: Path | TextIO, hints: Hints) -> None:
         self._source, self.hints = source, hints
         with self._open() as file:
             self._head = read_head(_rows(file, hints))
-        super().__init__(detect_layout(self._head, hints.separator), hints, self._lines)
+        layout, length = detect_layout(self._head, hints.separator), None
+        if isinstance(source, Path):
+            body = self._head[layout.start :]
+            rest = source.stat().st_size - sum(map(len, self._head))
+            length = round(len(body) * (1 + rest / sum(map(len, body))))
+        super().__init__(layout, hints, self._lines, length)
 
-    def estimate_rows(self, column: int) -> int | None:
-        if not isinstance(self._source, Path):
-            return None
-        body = self._head[self.layout.start :]
-        rest = self._source.stat().st_size - sum(map(len, self._head))
-        return round(len(body) * (1 + rest / sum(map(len, body))))
-
-    def blocks(self, columns: Sequence[int], time: int | None) -> Iterator[Block]:
-        parser = RowParser(self, columns, time)
+    def blocks(self, parser: RowParser) -> Iterator[Block]:
         for number, lines in self._batches():
             if (block := _at_once(lines, parser)) is not None:
-                parser.note_data(len(block))
                 yield block
             else:
                 yield from parser.parse_block(enumerate(lines, number))
-        parser.finish()
 
     def _lines(self) -> Iterator[Line]:
         return chain.from_iterable(enumerate(lines, number) for number, lines in self._batches())
@@ -115,19 +104,10 @@ def _at_once(lines: list[str], parser: RowParser) -> Block | None:
             table = np.loadtxt(
                 lines, [("", kind) for kind in kinds], converters=converters, **options
             ).ravel()
-            return _chosen(table, parser) if len(table) == len(lines) else None
-    return None
-
-
-def _chosen(table: np.ndarray, parser: RowParser) -> Block:
-    block, clock = np.empty((len(table), len(parser.columns))), copy.copy(parser.clock)
-    for values, column in zip(block.T, parser.columns, strict=True):
-        if clock and column == parser.time:
-            stamps = zip(*(table[f"f{n}"].tolist() for n in parser.stamp), strict=True)
-            values[:] = clock.many(list(map(" ".join, stamps)))
-        else:
-            values[:] = table[f"f{column}"]
-            if parser.decimal is None and (values > np.floor(values)).any():
+            if len(table) != len(lines):
+                break
+            block = parser.typed_block({n: table[f"f{n}"] for n in range(parser.width)})
+            if parser.decimal is None and any(np.modf(table[f"f{n}"])[0].any() for n in numbers):
                 parser.decimal = "."
-    parser.clock = clock  # only now, as after a failure the rows are read again
-    return block
+            return block
+    return None

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgp.compiled import Floats
 from streamgp.signals.frames import Stamps, take_apart
+from streamgp.signals.grid import Block
 
 LARGEST_VALUE = 1e100  # squares and their sums must stay finite
 
@@ -13,7 +13,7 @@ LARGEST_VALUE = 1e100  # squares and their sums must stay finite
 class Signals(NamedTuple):
     """Samples of one or more signals."""
 
-    values: Floats  # (n, k), a fresh C-ordered array; NaN marks a gap
+    values: Block  # (n, k), a fresh C-ordered array; NaN marks a gap
     names: tuple[str, ...] | None  # a data frame's column names, or a series' name, as text
     flat: bool  # whether it was given in one dimension
     stamps: Stamps | None = None  # from a frame's index or column of times
@@ -23,7 +23,7 @@ class Signals(NamedTuple):
         """The given names, or u0, u1, ... for the letter "u"."""
         return self.names or tuple(f"{letter}{k}" for k in range(self.values.shape[1]))
 
-    def ordered(self, names: tuple[str, ...], role: str, strict: bool = True) -> Floats:
+    def ordered(self, names: tuple[str, ...], role: str, strict: bool = True) -> Block:
         """The values, in the order of `names` if they bear those. `strict` refuses other names."""
         numbers = tuple(map(str, range(self.values.shape[1])))
         own = numbers if self.numbered else self.names
@@ -58,7 +58,7 @@ def as_signals(data: Any, role: str) -> Signals:
     return Signals(values, names, flat, stamps, numbered)
 
 
-def check_lengths(inputs: Floats, outputs: Floats, role: str = "u") -> None:
+def check_lengths(inputs: Block, outputs: Block, role: str = "u") -> None:
     if len(inputs) != len(outputs):
         raise ValueError(
             f"{role} has {len(inputs)} samples, but y has {len(outputs)}: "
@@ -66,7 +66,7 @@ def check_lengths(inputs: Floats, outputs: Floats, role: str = "u") -> None:
         )
 
 
-def _numbers(data: Any, role: str) -> Floats:
+def _numbers(data: Any, role: str) -> Block:
     if data is None:
         raise ValueError(f"{role} is None, but it must hold numbers")
     try:

@@ -6,7 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from streamgp.signals import units
-from streamgp.signals.grid import JITTER, Block
+from streamgp.signals.grid import JITTER, Block, usual_step
+
+_SERIAL_DAYS = (25_569, 73_051), (719_529, 767_011)  # 1970 to 2100, in spreadsheets and MATLAB
+_ROUND = np.array([1, 2, 2.5, 4, 5, 10])
 
 
 class TimeColumn(NamedTuple):
@@ -41,6 +44,18 @@ class TimeColumn(NamedTuple):
         how = "in" if unit == self.unit else "taken to be in"
         return seconds, f"column {self.name!r}, {how if seconds else 'in the unknown unit'} {unit}"
 
+    def days_in_doubt(self, times: Block) -> tuple[str, bool]:
+        """Words on numbers that may count days, if they may, and whether that is the likelier."""
+        first = np.fmin.reduce(times)
+        if self.unit or self.dated or not any(low < first < high for low, high in _SERIAL_DAYS):
+            return "", False
+        step = usual_step(np.sort(times)) or 0.1
+        is_round = np.isclose(step / 10 ** np.floor(np.log10(step)), _ROUND, 0.02).any()
+        # A second is 0.00001 days, which looks round.
+        is_likely = step < (5e-5 if is_round else 0.2) or self.name.lower().startswith("date")
+        text = f"the times in {self.name!r} may be a spreadsheet's or MATLAB's days, or seconds"
+        return text * (is_likely or round(24 * step, 2) in (6, 8, 12, 24, 168)), is_likely
+
 
 def as_clock(label: str, unit: str, dated: bool, sample: Sequence[str]) -> list[tuple[int, str]]:
     """Each reason to take a column for time: its rank, and the proof that it still needs.
@@ -48,7 +63,7 @@ def as_clock(label: str, unit: str, dated: bool, sample: Sequence[str]) -> list[
     sample: its first cells, if they are text.
     """
     name, is_named = units.split_time_unit(label)[0], units.names_a_clock(label)
-    has_hours, all_differ = ":" in "".join(sample[:1] or ":"), len(set(sample)) == len(sample)
+    has_hours, all_differ = ":" in "".join(sample or ":"), len(set(sample)) == len(sample)
     is_short = units.bare_name(label) == "t" or (name == "t" and label[0] == "t")
     reasons = [
         (name in ("timestamp", "datetime"), "moves"),

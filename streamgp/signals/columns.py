@@ -16,7 +16,6 @@ from streamgp.signals.placing import Placed, place, shared_stamps, starting_rows
 MOST_SIGNALS = 256
 MOST_OUTPUTS = 32
 LONGEST_RUN = 100_000_000
-_NO_SIGNALS = Signals(np.zeros((0, 0)), None, False)
 
 
 class FreeRun(NamedTuple):
@@ -55,10 +54,9 @@ class Columns:
         cls, u: Any, y: Any, inputs: Sequence[str] | None, outputs: Sequence[str] | None
     ) -> "Columns":
         """From the first samples, and the names that the user stated."""
-        given_u = _NO_SIGNALS if u is None else as_signals(u, "u")
         given_y = as_signals(y, "y")
-        if u is not None:
-            check_lengths(given_u.values, given_y.values)
+        given_u = as_signals(given_y.values[:, :0] if u is None else u, "u")
+        check_lengths(given_u.values, given_y.values)
         return cls(
             tuple(inputs or given_u.labels("u")),
             tuple(outputs or given_y.labels("y")),
@@ -83,7 +81,7 @@ class Columns:
 
     def stamped(self, u: Any, y: Any) -> tuple[Floats, Stamps | None, bool]:
         """The rows (n, S) as they were given, their times, and whether y was one-dimensional."""
-        outputs = self._outputs(y, "y")
+        outputs = _ordered(y, "y", self.outputs, self.named_outputs)
         inputs = self._inputs(u, len(outputs.values))
         check_lengths(inputs.values, outputs.values)
         rows = np.concatenate([outputs.values, inputs.values], axis=1)
@@ -105,7 +103,7 @@ class Columns:
         placed = place(rows, inputs.stamps, sample_time)
         if y_init is None:
             return FreeRun(placed.record, placed.rows, 0, None)
-        given = self._outputs(y_init, "y_init")
+        given = _ordered(y_init, "y_init", self.outputs, self.named_outputs)
         if (known := len(given.values)) > count:
             raise ValueError(f"y_init has {known} samples, but the whole run has only {count}")
         at = starting_rows(placed, inputs.stamps, known, given.stamps)
@@ -115,12 +113,8 @@ class Columns:
     def _inputs(self, u: Any, count: int) -> Signals:
         if u is None and self.inputs:
             raise ValueError(f"u is None, but the model has the inputs {list(self.inputs)}")
-        if u is None:
-            return Signals(np.zeros((count, 0)), None, False)
-        return _ordered(as_signals(u, "u"), "u", self.inputs, self.named_inputs)
-
-    def _outputs(self, y: Any, role: str) -> Signals:
-        return _ordered(as_signals(y, role), role, self.outputs, self.named_outputs)
+        u = np.zeros((count, 0)) if u is None else u
+        return _ordered(u, "u", self.inputs, self.named_inputs)
 
 
 _PLAIN = (float, np.float64)
@@ -171,7 +165,8 @@ def checked_names(names: Iterable[str] | None, role: str) -> tuple[str, ...] | N
     return listed
 
 
-def _ordered(signals: Signals, role: str, names: tuple[str, ...], named: bool) -> Signals:
+def _ordered(data: Any, role: str, names: tuple[str, ...], named: bool) -> Signals:
+    signals = as_signals(data, role)
     values = signals.ordered(names, role, strict=named and not signals.flat)
     if signals.flat and not len(values):
         values = np.zeros((0, len(names)))

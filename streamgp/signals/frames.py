@@ -1,16 +1,20 @@
 """Data frames and series of pandas, Polars, Arrow and Dask: their labels, columns and times."""
 
-import datetime
+import warnings
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamgp.signals.dates import Clock, is_time
+from streamgp.signals.clocks import TimeColumn
+from streamgp.signals.dates import Clock, as_text, is_time
 from streamgp.signals.grid import Block
-from streamgp.signals.units import clock_unit, names_a_clock, seconds_in, split_time_unit
+from streamgp.signals.units import names_a_clock, split_time_unit
 
+Typed = dict[Any, np.ndarray]  # columns by their labels
+# As Python's objects these would be slow, and times of day would lose their nanoseconds.
+_ARROW_CASTS = (("bool", "decimal", "null"), "float64"), (("time32", "time64"), "string")
 _SAMPLE = 1000  # rows that show whether the day or the month comes first
-_SECOND = np.timedelta64(1, "s")
 
 
 class Stamps(NamedTuple):
@@ -36,74 +40,94 @@ def take_apart(data: Any, role: str) -> Frame:
     """Set aside an index or column of times. Arrays and lists pass through."""
     if isinstance(data, np.ndarray | list | tuple):
         return Frame([], data, None)
-    if hasattr(data, "dask"):
-        return take_apart(data.compute(), role)
-    stamps = _index_stamps(getattr(data, "index", None))
+    data = data.compute() if hasattr(type(data), "__dask_graph__") else data
+    data = data.collect() if hasattr(type(data), "collect") else data
     if not hasattr(type(data), "columns"):
         name = getattr(data, "name", None)
-        return Frame([] if name is None or name == "" else [name], data, stamps)
-    labels = list(data.column_names if hasattr(type(data), "column_names") else data.columns)
+        return Frame([] if name in (None, "") else [name], typed(data), _clock(_index(data)))
+    is_arrow = hasattr(type(data), "column_names")
+    labels = list(data.column_names if is_arrow else data.columns)
     if len(set(map(str, labels))) < len(labels):
         raise ValueError(f"{role} has two columns with the same name: {labels}")
-    columns = {label: as_array(data[label]) for label in labels}
-    clocks = [label for label in labels if columns[label].dtype.kind in "Mm"]
+    columns = {label: typed(data[label]) for label in labels}
+    index = pop_stored_index(data, columns, 0, len(data)) if is_arrow else _index(data)
+    clocks = [label for label, column in columns.items() if _holds_times(label, column)]
     if len(clocks) > 1:
         raise ValueError(f"{role} has several columns of times, {clocks}; keep one")
-    if clocks:
-        stamps = stamps_of(columns.pop(clocks[0]))
-    arrays = list(columns.values())
-    values = np.column_stack(arrays) if arrays else np.zeros((len(data), 0))
+    stamps = stamps_of(columns.pop(clocks[0])) if clocks else _clock(index)
+    values = np.column_stack(list(columns.values())) if columns else np.zeros((len(data), 0))
     return Frame(list(columns), values, stamps)
 
 
-def as_array(column: Any) -> np.ndarray:
-    """One column. Times of any kind get one of NumPy's two types for them, in UTC."""
-    kind: Any = getattr(column, "dtype", None)
-    array = np.asarray(column, f"M8[{kind.unit}]" if getattr(kind, "tz", None) else None)
-    if array.dtype.kind != "O":
-        return array
-    first = next((cell for cell in array.flat if cell is not None), None)
-    if isinstance(first, str) and is_time(first):
-        return _from_text(array)
-    if hasattr(first, "start_time"):  # pandas' periods
-        return as_array([cell.start_time for cell in array])
-    if not isinstance(first, datetime.date | datetime.timedelta | datetime.time):
-        return array
-    import pandas as pd
-
-    if isinstance(first, datetime.date):
-        return as_array(pd.to_datetime(array, utc=True))
-    return pd.to_timedelta([None if cell is None else str(cell) for cell in array]).to_numpy()
+def typed(column: Any) -> Any:
+    """A column or index as an array with NaN, NaT or None for what is missing. Dates are in UTC."""
+    cells = getattr(column, "array", column)  # pandas' own, without the labels
+    if hasattr(getattr(cells, "dtype", None), "pyarrow_dtype"):
+        cells = cells.__arrow_array__()
+    if type(cells).__module__.startswith("pyarrow"):
+        kind = cells.type.value_type if hasattr(cells.type, "index_type") else cells.type
+        plain = next((to for starts, to in _ARROW_CASTS if str(kind).startswith(starts)), kind)
+        return (cells if plain is cells.type else cells.cast(kind).cast(plain)).to_numpy(False)
+    if not hasattr(cells, "isna"):  # Polars' own conversion does all that
+        return np.asarray(cells) if hasattr(cells, "to_numpy") else cells
+    cells = cells.to_timestamp() if hasattr(cells, "to_timestamp") else cells
+    if (kind := cells.dtype.kind) in "biufMm":
+        return np.asarray(cells, f"{kind}8[{cells.unit}]" if kind in "Mm" else float)
+    return np.where(cells.isna(), np.array(None), np.asarray(cells, object))
 
 
-def _from_text(cells: np.ndarray) -> np.ndarray:
-    """Times as `read_csv` leaves them, read like those of a file."""
-    clock = Clock([cell for cell in cells[:_SAMPLE] if isinstance(cell, str)] or [""])
-    seconds = np.array([clock.seconds(c) if isinstance(c, str) else np.nan for c in cells])
-    elapsed = np.round(1e6 * seconds).astype("m8[us]")
-    return np.datetime64(round(1e6 * clock.start), "us") + elapsed if clock.start else elapsed
+def pop_stored_index(table: Any, columns: Typed, first_row: int, length: int) -> Typed:
+    """Apply what pandas noted in a schema to the columns of part of a table of this `length`."""
+    notes, index = table.schema.pandas_metadata or {}, Typed()
+    for name, kind in ((c["field_name"], str(c["numpy_type"])) for c in notes.get("columns", ())):
+        if kind.startswith("period") and name in columns:  # Arrow takes them for counts
+            import pandas as pd
+
+            columns[name] = typed(pd.PeriodDtype(kind).__from_arrow__(table[name]))
+    for level in notes.get("index_columns", ()):
+        if isinstance(level, str):
+            index |= {level: columns.pop(level)} if level in columns else {}
+        elif level["name"] and len(range(level["start"], level["stop"], level["step"])) == length:
+            rows = first_row + np.arange(len(table))
+            index[level["name"]] = level["start"] + level["step"] * rows
+    return index
 
 
 def stamps_of(times: np.ndarray) -> Stamps:
-    """From dates, durations or numbers of seconds."""
-    if times.dtype.kind not in "Mm":
+    """From dates, times of day or durations, typed or as text, or from numbers of seconds."""
+    if times.dtype.kind in "iuf":
         return Stamps(0.0, np.where(np.isfinite(times), times, np.nan))
-    dated = times.dtype.kind == "M"
-    elapsed = times - np.datetime64(0, "s") if dated else times
-    origin = np.append(elapsed[~np.isnat(elapsed)][:1].astype("m8[s]"), 0 * _SECOND)[0]
-    return Stamps(float(origin / _SECOND), (elapsed - origin) / _SECOND, dated)
+    clock = Clock([] if times.dtype.kind in "Mm" else _first_texts(times, _SAMPLE))
+    seconds = clock.many(times)
+    return Stamps(float(clock.origin or 0), seconds, clock.dated)
 
 
-def _index_stamps(index: Any) -> Stamps | None:
-    """pandas' index is time if it holds times, or numbers under a name such as "time (ms)"."""
-    if not hasattr(index, "nlevels"):
-        return None
-    for level in map(index.get_level_values, range(index.nlevels)):
-        times = as_array(level)
-        if times.dtype.kind in "Mm":
+def _index(data: Any) -> Typed:
+    count = getattr(getattr(data, "index", None), "nlevels", 0)
+    return {data.index.names[n] or n: typed(data.index.get_level_values(n)) for n in range(count)}
+
+
+def _clock(index: Typed) -> Stamps | None:
+    """An index is time if it holds times, or numbers under a name such as "time (ms)"."""
+    for name, times in index.items():
+        if _holds_times(name := str(name), times):
             return stamps_of(times)
-        is_clock = times.dtype.kind in "iuf" and len(times) and names_a_clock(str(level.name))
-        unit = is_clock and seconds_in(clock_unit(split_time_unit(level.name)[1], times[0]))
-        if unit:
-            return stamps_of(times * unit)
+        if times.dtype.kind in "iuf" and len(times) and names_a_clock(name):
+            column = TimeColumn(0, name, split_time_unit(name)[1], False, "")
+            if doubt := column.days_in_doubt(times)[0]:  # no error: a stream may count up to there
+                warnings.warn(f"{doubt}; name the index 'time (d)' or 'time (s)'", stacklevel=6)
+            if unit := column.unit_in_seconds(np.fmin.reduce(times))[0]:
+                return stamps_of(times * unit)
     return None
+
+
+def _holds_times(label: Any, column: np.ndarray) -> bool:
+    """Text under the name of a clock counts too, so that it is refused if it cannot be read."""
+    if column.dtype.kind not in "OU":
+        return column.dtype.kind in "Mm"
+    is_text = all(isinstance(cell, str | None) for cell in column[:10])
+    return (is_text and names_a_clock(str(label))) or any(map(is_time, _first_texts(column, 10)))
+
+
+def _first_texts(column: np.ndarray, count: int) -> list[str]:
+    return list(islice(filter(None, map(as_text, column)), count))

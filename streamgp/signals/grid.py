@@ -19,10 +19,6 @@ _LONGEST_GAP = 10_000  # no model remembers further, so longer gaps are shortene
 _SPARE_SAMPLES, _SAMPLES_A_ROW = 5_000_000, 10
 
 
-class UnevenTimeError(ValueError):
-    """The times fit no even grid. Whoever knows where they came from adds what to do."""
-
-
 def same_rate(first: float | None, second: float | None) -> bool:
     """Whether two sample times agree, as far as they are known."""
     return not (first and second) or math.isclose(first, second, rel_tol=_DRIFT)
@@ -61,14 +57,18 @@ class Grid:
     stamp may stand for two: that is how loggers note the rest before a step at time zero.
 
     precise: whether `step` is known well enough to notice a small change of rate.
+    subject, advice: how a message on times that fit no grid begins and ends.
+    last_time: that of the sample before the first, if there was one.
     """
 
-    def __init__(self, step: float, precise: bool) -> None:
-        self.step, self._precise = step, precise
+    def __init__(
+        self, step: float, precise: bool, subject: str, advice: str, last_time: float = math.nan
+    ) -> None:
+        self.step, self._precise, self._last_time = step, precise, last_time
+        self._subject, self._advice = subject, advice
         self.length = 0  # samples so far
         self.absent = self.repeated = self.replaced = 0  # no row; merged rows; those that differed
         self._rows = 0
-        self._last_time = np.nan
         self._since_last = 0  # rows placed since the one at `_last_time`
         self._errors = np.zeros(0)  # of the latest steps, in sample times
 
@@ -88,7 +88,7 @@ class Grid:
         self.length += int(advance.sum())
         self.absent += int(advance.sum() - np.count_nonzero(advance))
         if self.length > most_samples(self._rows):
-            raise UnevenTimeError(
+            raise self._error(
                 f"leaves {self.absent:,} samples of {self.step:g} absent between {self._rows:,} "
                 f"rows, and the limit is {most_samples(self._rows):,} samples"
             )
@@ -106,7 +106,7 @@ class Grid:
         wrong = ((whole < placed) | (np.abs(errors) > JITTER)) & ~repeats
         if wrong.any():
             at = int(wrong.argmax())
-            raise UnevenTimeError(
+            raise self._error(
                 f"{'goes back' if steps[at] < 0 else 'is uneven'} at data row {numbers[at]}: a "
                 f"step of {steps[at] * self.step:.6g} where {self.step:g} is usual"
             )
@@ -115,31 +115,32 @@ class Grid:
         drifts = np.abs(sums[DRIFT_STEPS:] - sums[:-DRIFT_STEPS]) > _DRIFT * DRIFT_STEPS
         if drifts.any() and self._precise:
             row = numbers[int(drifts.argmax()) - len(drifts)]
-            raise UnevenTimeError(f"changes its rate near data row {row}")
+            raise self._error(f"changes its rate near data row {row}")
         self._errors = errors[-DRIFT_STEPS:]
         return np.minimum(whole - placed, _LONGEST_GAP).astype(np.int64)
 
     def _note_repeats(self, advance: Slots, values: Block, numbers: Slots) -> None:
         """Many rows that share a stamp and differ are samples under a clock that is too coarse."""
-        differs = np.append(True, (np.abs(np.diff(values, axis=0)) > 0).any(axis=1))
-        if not self.length and differs[1]:
+        differs = np.append(self.length > 0, (np.abs(np.diff(values, axis=0)) > 0).any(axis=1))
+        if advance[0] and not self.length and differs[1]:
             advance[1] = max(advance[1], 1)
         replacing = np.flatnonzero((advance == 0) & differs)
         self.repeated += int((advance == 0).sum())
         self.replaced += len(replacing)
         if len(replacing) and self.replaced > 1 + (self._rows + len(advance)) // 20:
-            raise UnevenTimeError(
+            raise self._error(
                 f"stands still at data row {numbers[replacing[0]]}, and {self.replaced:,} rows "
                 "share a stamp with other values"
             )
 
+    def _error(self, text: str) -> ValueError:
+        return ValueError(f"{self._subject} {text}; {self._advice}")
+
 
 def spread(values: Block, slots: Slots, start: int, size: int = CHUNK_ROWS) -> Iterator[Block]:
     """Yield the samples from number `start` on, `size` at a time, with NaN where no row falls."""
-    if not len(slots):
-        return
-    end, distinct = slots[-1] + 1, np.diff(slots, prepend=start - 1).all()
-    if distinct and end - start == len(slots):
+    end = int(slots[-1]) + 1
+    if slots[0] == start == end - len(slots) and (end == start + 1 or np.diff(slots).all()):
         yield values
         return
     for first in range(start, end, size):
@@ -147,7 +148,5 @@ def spread(values: Block, slots: Slots, start: int, size: int = CHUNK_ROWS) -> I
         inside = slice(*np.searchsorted(slots, [first, first + size]))
         for column, given in zip(block.T, values[inside].T, strict=True):
             known = ~np.isnan(given)
-            at = slots[inside][known] - first
-            last = np.diff(at, append=size) > 0
-            column[at[last]] = given[known][last]
+            column[slots[inside][known] - first] = given[known]  # of repeats, the last stays
         yield block

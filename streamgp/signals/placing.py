@@ -13,7 +13,6 @@ from streamgp.signals.grid import (
     Block,
     Grid,
     Slots,
-    UnevenTimeError,
     is_newest_first,
     same_rate,
     spread,
@@ -38,7 +37,7 @@ def shared_stamps(first: Stamps | None, second: Stamps | None) -> Stamps | None:
     if first is None or second is None:
         return first or second
     times = second.since(first.origin)
-    if not np.allclose(first.seconds, times, rtol=1e-12, atol=0, equal_nan=True):
+    if not np.allclose(first.seconds, times, rtol=1e-12, atol=1e-10, equal_nan=True):
         raise ValueError(f"the rows of u and y have different times; {_ADVICE}")
     return first
 
@@ -84,20 +83,14 @@ def place(
             f"the rows are {step:g} s apart, but the model's sample time is {sample_time:g} s; "
             + _ADVICE
         )
-    lead = int(follows and len(earlier) > 0)  # a blank row stands for the last of the chunk before
-    numbers = np.pad(np.arange(len(times))[order], (lead, 0))
-    times = seen[len(seen) - len(times) - lead :]
-    values = np.pad(values, ((lead, 0), (0, 0)), constant_values=np.nan)
-    grid = Grid(step or 1.0, precise=len(times) > DRIFT_STEPS)
-    try:
-        slots = grid.slots(times, values, numbers)
-    except UnevenTimeError as error:
-        raise ValueError(f"time {error}; {_ADVICE}") from None
+    last = earlier[-1] if follows and len(earlier) else np.nan
+    grid = Grid(step or 1.0, len(times) > DRIFT_STEPS, "time", _ADVICE, last)
+    slots = grid.slots(times, values, np.arange(len(times))[order])
     if grid.replaced:
         text = f"{grid.replaced} rows repeat a time with other values; the last of each counts"
         warnings.warn(text, stacklevel=4)
-    record = next(spread(values, slots, 0, grid.length))
-    return Placed(record[lead:], (slots[lead:] - lead)[order], step, latest, follows)
+    record = next(spread(values, slots, 0, max(grid.length, 1)), values[:0])
+    return Placed(record, slots[order], step, latest, follows)
 
 
 def starting_rows(placed: Placed, stamps: Stamps | None, count: int, own: Stamps | None) -> Slots:

@@ -5,7 +5,11 @@ import unicodedata
 from collections.abc import Mapping
 
 SPOILT = "\ufffd"  # stands for a byte that the encoding does not have
-_BRACKETS = re.compile(r"(.*?)\s*[(\[](.*)[)\]]", re.DOTALL)
+# An index, as in rate[0], is part of the name. Brackets may nest once, as in (W/(m K)).
+_LABEL = re.compile(
+    r"((?:[^(\[]|[(\[][\d, ]+[)\]])*?)\s*((?![(\[][\d, ]+[)\]])[(\[].*[)\]])", re.DOTALL
+)
+_SQUARE, _ROUND = re.compile(r"\[([^\[\]]*)\]"), re.compile(r"\(((?:[^()]|\([^()]*\))*)\)")
 _SPELLINGS = {
     "ns": "nsec nanos nanosecond",
     "us": "μs usec μsec micros microsecond",
@@ -42,9 +46,10 @@ def folded(label: str) -> str:
 
 
 def split_unit(label: str) -> tuple[str, str]:
-    """The name and the unit in brackets: "Flow (l/s)" gives "Flow" and "l/s"."""
-    match = _BRACKETS.fullmatch(label.strip())
-    return (match[1], match[2].strip()) if match else (label, "")
+    """The name and the unit: "Flow (l/s)" and "Flow [l/s] (raw)" give "Flow" and "l/s"."""
+    match = _LABEL.fullmatch(label.strip())
+    found = match and (_SQUARE.findall(match[2]) or _ROUND.findall(match[2]))
+    return (match[1], found[-1].strip()) if match and found else (label, "")
 
 
 def bare_name(label: str) -> str:
