@@ -11,9 +11,12 @@ import pyarrow as pa
 import pytest
 from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 
 import streamgp
 from streamgp import ExactGP, Identifier, distributed
+from streamgp.dependence import LagTracker, select_inputs, select_outputs
+from streamgp.report.relevance import relevance_history
 from streamgp.river import NARXRegressor
 from tests.plants import plant
 
@@ -197,6 +200,58 @@ def test_slow_inputs_are_held_and_outputs_are_never_invented():
     assert_array_equal(u["valve"], [0] * 3 + [1] * 27 + [0] * 3)
     assert_array_equal(y, [k if k in seconds else nan for k in range(33)])
     assert streamgp.resample(None, regular, 1)[1].count() == len(regular)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("hold", [1, 10])
+def test_rows_that_a_simulator_adds_at_events_change_nothing(order, hold):
+    u = np.repeat(U, hold)[:N]
+    y = lfilter([0, 0.1], [1, -0.9], u)
+    events = np.flatnonzero(np.diff(u)) + 1
+    rows = [(0.1 * k, u[k - (k in events)], y[k]) for k in range(N)]
+    rows += [(0.1 * k + 2e-10, u[k - before], y[k]) for k in events for before in (1, 0)]
+    time, *signals = np.array(sorted(rows, key=lambda row: row[0]))[::order].T
+    assert_allclose(streamgp.resample(*signals, 0.1, time=time), [u, y], atol=1e-8)
+
+
+def test_a_value_counts_for_as_long_as_it_lasts():
+    """The valve is open for a tenth of each second, and logged nine times as often then."""
+    within = np.r_[0, 0.9 + 0.01 * np.arange(9)]
+    valve = series((np.arange(20)[:, None] + within).ravel(), np.tile(within > 0, 20), "valve")
+    u, _ = streamgp.resample(valve, series(np.arange(20), 0, "y"), 1)
+    assert_allclose(u[:19], 0.1)
+    time = np.sort(np.r_[0.1 * np.arange(200), 7.01 + 0.0001 * np.arange(500)])
+    _, y = streamgp.resample(None, 1.0 * (np.abs(time - 7.035) < 0.03), 1, time=time)
+    assert y.max() == pytest.approx(0.07, abs=0.01)
+
+
+def test_resampling_keeps_a_constant_exact_and_an_input_that_drops_out_missing():
+    time = np.cumsum(np.random.default_rng(0).uniform(0.01, 0.1, 2000))
+    given = np.where(np.abs(time - 50) < 5, nan, 0.3)
+    u, y = streamgp.resample(given, np.full(2000, 1e5 / 3), 0.5, time=time)
+    assert (y == 1e5 / 3).all() and set(u.dropna()) == {0.3} and 18 <= u.isna().sum() <= 21
+
+
+def test_dependence_is_measured_on_the_same_grid():
+    u, y = pair(FRAME)
+    given = {"u": GAPPED[0]}, {"y": GAPPED[1]}
+    expected, whole, chunked = (LagTracker(5) for _ in range(3))
+    expected.update_many(*given)
+    whole.update_many(*pair(FRAME[::-1]))
+    for start in range(0, len(u), 7):
+        chunked.update_many({"u": u["u"][start : start + 7]}, y[start : start + 7])
+    for tracker in (whole, chunked):
+        assert_array_equal(tracker.scores().scores, expected.scores().scores)
+    expected.new_record()
+    expected.update_many(*given)
+    with pytest.raises(ValueError, match="different times"):
+        whole.update_many(u[1:], y[:-1])
+    whole.update_many(u, y)  # it starts earlier, so it is a new record
+    assert_array_equal(whole.scores().scores, expected.scores().scores)
+    for select in (select_inputs, select_outputs):
+        assert select(u, y, max_lag=5) == select(*given, max_lag=5)
+    assert_array_equal(*(relevance_history(*each, 5).scores["y"] for each in ((u, y), given)))
+    assert select_inputs(*pair(FRAME.sample(frac=1, random_state=0)), screen=False).kept == ["u"]
 
 
 def test_arrays_do_not_load_pandas():

@@ -1,6 +1,7 @@
 """Checks of the options and samples that several measures share."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from streamgp.compiled import Flags, Floats
 from streamgp.signals.arrays import LARGEST_VALUE, Signals, as_signals, check_lengths
 from streamgp.signals.checks import checked_number
+from streamgp.signals.placing import place, shared_stamps
 
 
 def checked_forgetting(forgetting: float) -> float:
@@ -19,10 +21,21 @@ def many_rows(data: Any, role: str) -> Signals:
     """`as_signals`, which here also takes a dict of columns by name."""
     if not isinstance(data, Mapping) or not data:
         return as_signals(data, role)
-    columns = [as_signals(column, f"{role}[{name!r}]").values for name, column in data.items()]
-    if any(column.shape != (len(columns[0]), 1) for column in columns):
+    columns = [as_signals(column, f"{role}[{name!r}]") for name, column in data.items()]
+    if any(each.values.shape != (len(columns[0].values), 1) for each in columns):
         raise ValueError(f"each entry of {role} must be one signal, and all of one length")
-    return Signals(np.hstack(columns), tuple(map(str, data)), False)
+    stamps = reduce(shared_stamps, (each.stamps for each in columns))
+    return Signals(
+        np.hstack([each.values for each in columns]), tuple(map(str, data)), False, stamps
+    )
+
+
+def on_the_grid(u: Signals, y: Signals) -> tuple[Signals, Signals]:
+    """With gaps for the rows that their times show to be absent, oldest first."""
+    check_lengths(u.values, y.values)
+    record = place(np.hstack([u.values, y.values]), shared_stamps(u.stamps, y.stamps)).record
+    inputs, outputs = np.hsplit(record, [u.values.shape[1]])
+    return u._replace(values=inputs, stamps=None), y._replace(values=outputs, stamps=None)
 
 
 def one_row(sample: Any, role: str) -> Signals | None:

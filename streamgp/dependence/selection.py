@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamgp.compiled import Flags, Floats
-from streamgp.dependence.arguments import beside, gap_rows, many_rows, named_columns
+from streamgp.dependence.arguments import beside, gap_rows, many_rows, named_columns, on_the_grid
 from streamgp.dependence.multiple import MultipleDependence
 from streamgp.dependence.pairwise import MaximalCorrelation
 from streamgp.dependence.tracker import LagTracker
@@ -96,7 +96,7 @@ def select_inputs(
     `measure` is a function of two arrays, or a statistic (or its class) with `update` and `get`.
     The default is the maximal correlation.
     """
-    inputs, output = many_rows(u, "u"), many_rows(y, "y")
+    inputs, output = _records(u, y, max_lag)
     return _select_inputs(inputs, output, kappa, measure, max_lag, past=past_output, screen=screen)
 
 
@@ -118,7 +118,7 @@ def select_outputs(
     """
     mu_min = checked_number(mu_min, "mu_min", 0, 1)
     eta_max = checked_number(eta_max, "eta_max", 0, 1)
-    inputs, outputs = many_rows(u, "u"), many_rows(y, "y")
+    inputs, outputs = _records(u, y, max_lag)
     columns = named_columns(inputs, "u")
     remaining = []
     for name, target in named_columns(outputs, "y").items():
@@ -144,6 +144,12 @@ def select_outputs(
         weak = "" if score > mu_min else f"; weak, but heterogeneity is only {eta:.2f}"
         decisions.append(Decision(name, True, score, f"depends on {sources}{weak}"))
     return Selection(tuple(reversed(decisions)))
+
+
+def _records(u: Any, y: Any, max_lag: int) -> tuple[Signals, Signals]:
+    """Without lags, rows may have any times and any order."""
+    inputs, outputs = many_rows(u, "u"), many_rows(y, "y")
+    return on_the_grid(inputs, outputs) if max_lag else (inputs, outputs)
 
 
 def _select_inputs(

@@ -29,6 +29,8 @@ from streamgp.dependence.whitening import INPUT_FLOOR, ORDER, OUTPUT_FLOOR, inno
 from streamgp.fields import Fields
 from streamgp.signals.arrays import Signals, check_lengths
 from streamgp.signals.checks import check_count, output_position
+from streamgp.signals.frames import Stamps
+from streamgp.signals.placing import place, shared_stamps
 
 LONGEST_LAG = 10_000
 _SHORTEST_BLOCK = 4096
@@ -79,6 +81,8 @@ class LagTracker:
         self._block = np.empty((0, 0))
         self._overlap = self._filled = self.max_lag + ORDER
         self._in_record = False
+        self._sample_time: float | None = None  # as the times of frames have shown it
+        self._latest: Stamps | None = None  # the last times, unless rows without any came since
         self.blocks = 0  # how many it has closed
         self._closed: list[LagSums | None] = []  # for each kind of target, for each output
         self._current: list[LagSums | None] | None = None  # the same, with the open block
@@ -94,14 +98,15 @@ class LagTracker:
         errors = plain_numbers(residual, self.output_names)
         if inputs is not None and outputs and (errors or residual is None):
             self._append(np.array([inputs + outputs + (errors or [np.nan] * len(outputs))]))
-            self._in_record = True
+            self._in_record, self._latest = True, None
         else:
             self._add(one_row(u, "u"), one_row(y, "y"), one_row(residual, "residual"))
 
     def update_many(self, u: Any, y: Any, residual: Any = None) -> None:
         """Add the next samples: arrays (n,) or (n, k), frames or dicts of columns.
 
-        `u` may be None. `residual` has the shape of `y`, with NaN where it is unknown.
+        `u` may be None. `residual` has the shape of `y`, with NaN where it is unknown. A frame's
+        times are its clock, as for `Identifier.learn`: rows that are absent are missing.
         """
         self._add(
             None if u is None else many_rows(u, "u"),
@@ -111,6 +116,7 @@ class LagTracker:
 
     def new_record(self) -> None:
         """The next sample does not follow the last: no pair will span the two."""
+        self._latest = None
         if self._in_record:
             self._append(np.full((max(self.max_lag, 1), self._block.shape[1]), np.nan))
             self._in_record = False
@@ -197,10 +203,10 @@ class LagTracker:
         self._block[: len(rows)], self._filled = rows, len(rows)
         self._in_record, self.blocks = arrays.flag("in_record"), arrays.integer("blocks")
         self._current, lags = None, self.max_lag + 1
-        for place, given in enumerate(arrays.items("sums", len(self._closed))):
-            onset = place // len(self.output_names) == _ONSET
+        for slot, given in enumerate(arrays.items("sums", len(self._closed))):
+            onset = slot // len(self.output_names) == _ONSET
             count = 2 * len(self.input_names) if onset else len(self.names)
-            self._closed[place] = None if given is None else read_sums(Fields(given), count, lags)
+            self._closed[slot] = None if given is None else read_sums(Fields(given), count, lags)
 
     def _add(self, u: Signals | None, y: Signals | None, residual: Signals | None) -> None:
         if y is None or not y.values.shape[1]:
@@ -212,12 +218,24 @@ class LagTracker:
             raise ValueError(
                 f"residual has shape {residual.values.shape}, but y has {y.values.shape}"
             )
-        if not self.names:
-            self._start(u.labels("u"), y.labels("y"))
-        if set(residual.names or ()) != set(self.output_names):
+        inputs, outputs = (
+            (self.input_names, self.output_names) if self.names else (u.labels("u"), y.labels("y"))
+        )
+        if set(residual.names or ()) != set(outputs):
             residual = residual._replace(names=None)
-        columns = in_order(u, self.input_names, "u"), in_order(y, self.output_names, "y")
-        self.add_rows(np.hstack([*columns, in_order(residual, self.output_names, "residual")]))
+        sides = (u, inputs, "u"), (y, outputs, "y"), (residual, outputs, "residual")
+        rows, stamps = (
+            np.hstack([in_order(*side) for side in sides]),
+            shared_stamps(u.stamps, y.stamps),
+        )
+        placed = place(rows, stamps, self._sample_time, is_chunk=True, after=self._latest)
+        if not self.names:
+            self._start(inputs, outputs)
+        if not placed.follows:
+            self.new_record()
+        if len(rows):
+            self.add_rows(placed.record)
+            self._sample_time, self._latest = self._sample_time or placed.sample_time, placed.latest
 
     def add_rows(self, rows: Floats) -> None:
         """`update_many` with no checks, for rows of inputs, outputs and residuals."""

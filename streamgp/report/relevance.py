@@ -7,8 +7,9 @@ import numpy as np
 
 from streamgp.compiled import Floats, Ints
 from streamgp.dependence import LagTracker
-from streamgp.dependence.arguments import many_rows, named_columns
+from streamgp.dependence.arguments import many_rows, named_columns, on_the_grid
 from streamgp.report.drawing import shortened
+from streamgp.signals.arrays import Signals
 
 _READINGS = 60
 _SHORTEST_MEMORY = 500
@@ -29,8 +30,9 @@ def relevance_history(
 
     By default the tracker remembers about a tenth of the record, and at least 500 samples.
     """
-    inputs = {} if u is None else named_columns(many_rows(u, "u"), "u")
-    outputs = named_columns(many_rows(y, "y"), "y")
+    y = many_rows(y, "y")
+    u, y = on_the_grid(Signals(y.values[:, :0], None, False) if u is None else many_rows(u, "u"), y)
+    inputs, outputs = named_columns(u, "u"), named_columns(y, "y")
     count = max(map(len, [*inputs.values(), *outputs.values()]), default=0)
     if not count:
         raise ValueError("the record holds no samples")
