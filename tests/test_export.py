@@ -167,6 +167,7 @@ def test_two_models_link_into_one_program_through_their_headers(tmp_path, monkey
         assert main(["export", "saved.model", "-o", f"{name}.c"]) == 0
     (tmp_path / "main.c").write_text(
         '#define PLAIN_HEADER_ONLY\n#include "plain.c"\n#include "linear.c"\n#include <stdio.h>\n'
+        '#include "plain.c"\n#include "linear.c"\n'  # as through another header
         "int main(void) { plain_state a; linear_state b; double u = 1.0, y[2];\n"
         "plain_reset(&a, &u, NULL); linear_reset(&b, &u, NULL);\n"
         "plain_step(&a, &u, NULL, y); linear_step(&b, &u, NULL, y + 1);\n"

@@ -49,7 +49,8 @@ int ${name}_step(${name}_state *state, const $real *u, const $real *measured, $r
 #endif
 #endif
 
-#ifndef ${NAME}_HEADER_ONLY
+#if !defined(${NAME}_HEADER_ONLY) && !defined(${NAME}_DEFINED)
+#define ${NAME}_DEFINED
 #include <math.h>
 
 const char *const ${name}_inputs[] = {$input_names};
