@@ -17,6 +17,7 @@ from streamgp.online.late import LateStream
 from streamgp.online.stream import Stream
 from streamgp.online.supervisor import Refit
 from streamgp.options import Isotropic, Options
+from streamgp.signals.angles import Angles
 from streamgp.signals.checks import check_count
 from streamgp.signals.columns import Columns, FreeRun, checked_names, is_labelled, one_sample
 from streamgp.signals.frames import Stamps
@@ -86,6 +87,7 @@ class Identifier:
         self._stream: Stream | None = None
         self._flat = True  # whether y has been one-dimensional
         self._frozen = False
+        self.angles = Angles(1)  # which outputs wrap; the stream has those unwrapped
 
     # Learning
 
@@ -98,29 +100,31 @@ class Identifier:
             with single_threaded_blas():
                 stream = self._stream or self.begin(columns, flat)
                 if not placed.follows:
-                    stream.new_record()
-                stream.extend(placed.record)
+                    self.new_record()
+                stream.extend(self.angles.unwrapped(placed.record))
             self.keep_time(placed)
 
     def learn_one(self, u: Any, y: Any) -> None:
         """Learn one sample. Each of u and y is a number, a sequence, a dict by name, or None."""
         columns = self._columns or self._columns_of_sample(u, y)
-        sample = one_sample(y, "y", columns.outputs) + one_sample(u, "u", columns.inputs)
-        (self._stream or self.begin(columns, len(columns.outputs) == 1)).append(sample)
+        outputs, inputs = one_sample(y, "y", columns.outputs), one_sample(u, "u", columns.inputs)
+        stream = self._stream or self.begin(columns, len(outputs) == 1)
+        stream.append(self.angles.unwrapped_one(outputs) + inputs)
 
     def learn_late(self, y: Any, age: int) -> None:
         """Learn outputs that were measured `age` samples before the latest learned sample.
 
         y is as for `learn_one`. Values may come in any order, up to 10,000 samples late.
         """
-        values = one_sample(y, "y", self.columns.outputs)
+        angles = Angles(self.angles.state)  # a copy, in case the age is refused
+        values = angles.unwrapped_one(one_sample(y, "y", self.columns.outputs))
         stream = LateStream.of(self.stream)
         stream.amend(values, age)
-        self._stream = stream
+        self._stream, self.angles = stream, angles
 
     def new_record(self) -> None:
         """The next chunk does not follow the last. What was learned stays."""
-        self._latest = None
+        self._latest, self.angles = None, self.angles.restarted(learns=True)
         if self._stream is not None:
             self._stream.new_record()
 
@@ -180,6 +184,9 @@ class Identifier:
             results = [part[0] for part in self.forecast(np.array([inputs]), return_std=True)]
             return tuple(np.ravel(r) if len(columns.outputs) > 1 else r.item() for r in results)
         moments = stream.predict_next(inputs, return_std)
+        if self.angles.found:
+            means, variances = np.array(moments).T
+            moments = list(zip(self.angles.wrapped(means).tolist(), variances, strict=True))
         if not return_std and len(moments) == 1 and math.isfinite(mean := moments[0][0]):
             return mean
         for output in stream.uninformed() if return_std else ():
@@ -203,6 +210,7 @@ class Identifier:
         with single_threaded_blas():
             mean, variance = self.stream.forecast(run.record, return_std)
         check_bounded(mean)
+        mean = self.angles.wrapped(mean)
         if variance is not None:
             variance[:, self.stream.uninformed()] = np.inf
         return _shaped(mean, None if variance is None else np.sqrt(variance), run.rows, self._flat)
@@ -213,8 +221,8 @@ class Identifier:
         placed, flat = self.placed(u, y)
         with single_threaded_blas():
             model, record = self.predictor(), placed.record
-            results = _predict(model, model.start(record), record, int(horizon), return_std)
-        return _shaped(*results, placed.rows, flat)
+            mean, std = _predict(model, model.start(record), record, int(horizon), return_std)
+        return _shaped(self.angles.wrapped(mean), std, placed.rows, flat)
 
     def simulate(
         self, u: Any, y_init: Any = None, *, steps: int | None = None, return_std: bool = False
@@ -228,7 +236,7 @@ class Identifier:
         np.copyto(mean, given, where=~np.isnan(given))
         if std is not None:
             np.copyto(std, model.noise_std, where=~np.isnan(given))
-        return _shaped(mean, std, rows, bool(flat))
+        return _shaped(self.angles.wrapped(mean), std, rows, bool(flat))
 
     def sample_paths(
         self,
@@ -253,6 +261,7 @@ class Identifier:
             paths = model.paths(state, record, count, np.random.default_rng(seed))
         for path in paths:
             check_bounded(path)
+        paths = self.angles.wrapped(paths)
         return paths[:, rows, 0] if flat else paths[:, rows]
 
     def predictor(self) -> Model:
@@ -301,7 +310,7 @@ class Identifier:
             run = self._free_run(u_init, None, None) if alone else self.placed(u_init, y_init)[0]
             means, state = model.run(model.start(run.record), run.record)
             check_bounded(means)
-        return control.Stepper(model.runner(state), self.columns)
+        return control.Stepper(model.runner(state), self.columns, self.angles.restarted())
 
     # Inspecting
 
@@ -377,7 +386,8 @@ class Identifier:
         """Short texts on what the data could not tell, or what was done with them."""
         if self._stream is None:
             return []
-        return [notice.worded(self.columns.names) for notice in self._stream.supervisor.notices]
+        found = [notice.worded(self.columns.names) for notice in self._stream.supervisor.notices]
+        return found + self._wrapping_notices()
 
     def retained(self) -> list[Retained]:
         """The training samples that it keeps for refits: all of a short record, some of a long."""
@@ -419,7 +429,7 @@ class Identifier:
     def begin(self, columns: Columns, flat: bool) -> Stream:
         """Start afresh on these signals. `flat` says whether results are one-dimensional."""
         self.adopt(Stream.start(self.options, len(columns.outputs), len(columns.names)))
-        self._columns, self._flat = columns, flat
+        self._columns, self._flat, self.angles = columns, flat, Angles(len(columns.outputs))
         return self.stream
 
     def fit_blocks(
@@ -432,20 +442,25 @@ class Identifier:
         options = replace(self.options, background=False)
         stream = Stream.start(options, len(columns.outputs), len(columns.names))
         stream.supervisor.schedule.batch, ends = True, [0]
+        angles, (first, *others) = Angles(len(columns.outputs)), records
+        first = angles.foreseen(first)
         with single_threaded_blas():
-            for record in records:
+            for record in (first, *others):
                 stream.new_record()
+                angles = angles.restarted(learns=True)
                 for block in record:
-                    stream.extend(block)
+                    stream.extend(angles.unwrapped(block))
                 ends.append(stream.n_samples)
             stream.refit()
         stream.supervisor.ledger.reorder(np.diff(ends).tolist(), places)
         stream.supervisor.options, stream.supervisor.frozen = self.options, self._frozen
         self._columns, self._stream, self._flat, self._latest = columns, stream, flat, None
+        self.angles = angles
 
     def placed(self, u: Any, y: Any) -> tuple[Placed, bool]:
-        """Another record on the model's time grid, and whether y was one-dimensional."""
-        return self.columns.placed(u, y, self.options.sample_time)
+        """Another record on the model's time grid, unwrapped, and whether y was one-dimensional."""
+        placed, flat = self.columns.placed(u, y, self.options.sample_time)
+        return placed._replace(record=self.angles.restarted().unwrapped(placed.record)), flat
 
     def placed_next(self, rows: Floats, stamps: Stamps | None) -> Placed:
         """The next chunk on the time grid, with gaps for the time since the last."""
@@ -462,7 +477,7 @@ class Identifier:
     def adopt(self, stream: Stream) -> None:
         """Go on with another stream of the same signals."""
         stream.supervisor.freeze(self._frozen)
-        self._stream = stream
+        self._stream, self.angles = stream, Angles(self.angles.state)  # a copied model shares them
 
     # Saving
 
@@ -473,7 +488,15 @@ class Identifier:
     def _saved(self) -> storage.Saved:
         settings = self.options, self._stated_names, self._frozen
         learned = self._columns, self._flat, self._stream
-        return storage.Saved(*settings, *learned, self.units, self._latest)
+        return storage.Saved(*settings, *learned, self.units, self._latest, angles=self.angles)
+
+    def _wrapping_notices(self) -> list[str]:
+        """Inputs stay as they are, since a plant may answer the angle or its sine."""
+        q, inputs = len(self.output_names), Angles(len(self.input_names))
+        for segment in self.retained():
+            (inputs := inputs.restarted(learns=True)).unwrapped(segment.record[:, q:])
+        notices = self.angles.notices(self.output_names, "it is learned unwrapped")
+        return notices + inputs.notices(self.input_names, "unwrap it, or give its sine and cosine")
 
     def _set_sample_time(self, sample_time: float | None) -> None:
         if sample_time != self.options.sample_time:
@@ -491,6 +514,7 @@ class Identifier:
 
     def _free_run(self, u: Any, y_init: Any, steps: int | None) -> FreeRun:
         run = self.columns.free_run(u, y_init, steps, self.options.sample_time)
+        run = run._replace(record=self.angles.restarted().unwrapped(run.record))
         return run._replace(flat=self._flat) if run.flat is None else run
 
 
@@ -507,6 +531,7 @@ def load(path: str | os.PathLike[str]) -> Identifier:
     )
     model._columns, model._flat, model._stream = saved.columns, saved.flat, saved.stream
     model.units, model._latest = dict(saved.units), saved.latest
+    model.angles = saved.angles or model.angles
     return model
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.errors import DivergenceError
 from streamgp.models.interface import Runner
+from streamgp.signals.angles import Angles
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.columns import Columns, one_sample
 
@@ -20,11 +21,16 @@ class Stepper:
     """
 
     def __init__(
-        self, runner: Runner, columns: Columns, steps: int = 0, diverged: bool = False
+        self,
+        runner: Runner,
+        columns: Columns,
+        angles: Angles,
+        steps: int = 0,
+        diverged: bool = False,
     ) -> None:
         self._columns, self._inputs, self._outputs = columns, columns.inputs, columns.outputs
         self._one_input = len(columns.inputs) == 1
-        self._runner = runner
+        self._runner, self._angles = runner, angles
         self._sample, self._means, self._advance = self._runner.bind(len(columns.names))
         self.steps, self._diverged = steps, diverged
 
@@ -43,11 +49,17 @@ class Stepper:
             u = u.tolist() if isinstance(u, _NUMPY) else u
             y = y.tolist() if isinstance(y, _NUMPY) else y
             self._sample[:] = one_sample(y, "y", self._outputs) + one_sample(u, "u", self._inputs)
+            if self._angles.found and y is not None:
+                q = len(self._outputs)
+                self._sample[:q] = self._angles.nearest(self._sample[:q], self.state[:q])
         first = np.nan if self._diverged else self._advance()
         if first != first:
             self._diverged = True
             raise DivergenceError(self.steps)
         self.steps += 1
+        if self._angles.found:
+            means = self._angles.wrapped(self._means)
+            return means.item() if len(means) == 1 else means
         return first if len(self._outputs) == 1 else self._means.copy()
 
     @property
@@ -61,8 +73,14 @@ class Stepper:
 
     def copy(self) -> "Stepper":
         """An independent stepper in the same state, to try inputs on."""
-        return Stepper(self._runner.copy(), self._columns, self.steps, self._diverged)
+        return Stepper(self._runner.copy(), self._columns, self._angles, self.steps, self._diverged)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The bound step cannot be pickled, and is made again."""
-        return Stepper, (self._runner.copy(), self._columns, self.steps, self._diverged)
+        return Stepper, (
+            self._runner.copy(),
+            self._columns,
+            self._angles,
+            self.steps,
+            self._diverged,
+        )

@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streamgp.fields import Fields
 from streamgp.online.late import LONGEST_AGE, LateStream
 from streamgp.online.stream import Stream, room_in_block
 from streamgp.online.supervisor import Supervisor
 from streamgp.options import Isotropic, Options
+from streamgp.signals.angles import Angles
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.columns import Columns, checked_names
 from streamgp.signals.frames import Stamps
@@ -34,6 +37,7 @@ class Saved(NamedTuple):
     units: Mapping[str, str] = {}
     latest: tuple[int, Stamps] | None = None  # the last times of a frame, at so many samples
     monitor: Mapping[str, Any] | None = None  # a monitor's state, which it checks itself
+    angles: Angles | None = None
 
 
 def write_manifest(saved: Saved) -> dict[str, Any]:
@@ -66,6 +70,8 @@ def write_manifest(saved: Saved) -> dict[str, Any]:
     if saved.latest is not None:
         count, (origin, seconds, _) = saved.latest
         predictor["live"]["clock"] = {"samples": count, "origin": origin, "seconds": seconds}
+    if saved.angles is not None:
+        predictor["live"]["angles"] = saved.angles.state
     predictor["ensemble"] = write_members(supervisor.core, supervisor.members)
     learning, search = write_learning(supervisor), write_search(supervisor)
     monitor = {} if saved.monitor is None else {"monitor": saved.monitor}
@@ -96,8 +102,19 @@ def read_manifest(manifest: Fields) -> Saved:
     read_learning(manifest.child("learning"), plant, supervisor)
     read_search(manifest.child("search", {}), plant, supervisor)
     stream, latest = _stream(live, plant, supervisor), _latest(live)
-    saved = saved._replace(monitor=manifest.get("monitor", None))
+    saved = saved._replace(
+        monitor=manifest.get("monitor", None), angles=read_angles(live, plant.outputs)
+    )
     return saved._replace(columns=columns, flat=flat, stream=stream, latest=latest)
+
+
+def read_angles(given: Fields, outputs: int, learns: bool = True) -> Angles:
+    if not given.has("angles"):
+        return Angles(outputs, learns)
+    state = given.floats("angles", Angles(outputs).state.shape, -1e101, 1e101, gaps=True)
+    is_valid = np.isin(state[:, 0], [2 * np.pi, 360]).all() and not np.isnan(state[:, :3]).any()
+    given.check(is_valid, "angles", "begin with a turn of 2π or 360, its start and the evidence")
+    return Angles(state, learns)
 
 
 def _units(predictor: Fields) -> dict[str, str]:
