@@ -12,9 +12,11 @@ from streamgp.monitoring import cusum
 from streamgp.monitoring.baseline import Region, baselines
 from streamgp.monitoring.twin import Twin
 from streamgp.online.free_run import simulating
+from streamgp.signals.angles import Angles
 from streamgp.signals.arrays import LARGEST_VALUE
 from streamgp.signals.checks import checked_number
 from streamgp.signals.columns import one_sample
+from streamgp.storage.manifest import read_angles
 from streamgp.writing import FilePath
 
 FALSE_ALARM_RATE = 1e-5
@@ -51,7 +53,11 @@ class Monitor:
         self.false_alarm_rate, self.columns = rate, model.columns
         self.n_samples = 0  # that it has watched
         stream, q = copy.deepcopy(model.stream), len(self.columns.outputs)
-        self._saved = model._replace(stream=stream, units=dict(model.units), monitor=None)
+        angles = Angles(model.angles.state if model.angles else q)
+        self._saved = model._replace(
+            stream=stream, units=dict(model.units), monitor=None, angles=angles
+        )
+        self._angles = angles.restarted()
         with single_threaded_blas():
             ensemble, data = simulating(stream.model()), stream.supervisor.kept.sample(q)
             self._baselines = baselines(data, ensemble, self.columns.outputs, rate)
@@ -74,7 +80,7 @@ class Monitor:
 
     def new_record(self) -> None:
         """The next sample does not follow the last. The evidence and any alarm stay."""
-        self._twin.age = 0
+        self._twin.age, self._angles = 0, self._angles.restarted()
 
     def reset(self) -> None:
         """End any alarm and forget the evidence, as after a repair."""
@@ -84,7 +90,9 @@ class Monitor:
     def _watch(self, record: Floats) -> Status:
         q = len(self._baselines)
         with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-            means, widening = self._twin.follow(record)
+            means, widening = self._twin.follow(record := self._angles.unwrapped(record))
+            if self._angles.found:  # a turn that is lost in a gap is no fault
+                record[:, :q] = self._angles.nearest(record[:, :q], means)
             beyond = self._region.distance(record[:, q:])
         lacking = self._region.lacks(record[:, q:])
         (score, std), (alarm, outside) = (
@@ -104,6 +112,7 @@ class Monitor:
             alarm[:, o] = sums[:, -1]
             std[:, o] = doubts * own.unit * own.noise[cusum.ERROR]
         self.n_samples += len(record)
+        means = self._angles.wrapped(means)
         return Status(score, alarm, outside, means, np.where(np.isnan(means), np.nan, std))
 
     def save(self, path: FilePath) -> None:
@@ -115,6 +124,7 @@ class Monitor:
             "tests": self._tests,
             "tracked": self._tracked,
             "pauses": self._pauses,
+            "angles": self._angles.state,
         }
         storage.write(path, self._saved._replace(monitor=state | self._twin.arrays()))
 
@@ -139,6 +149,7 @@ class Monitor:
         self._tracked = given.floats("tracked", self._tracked.shape)
         given.check((self._tracked[:, cusum.VARIANCE :] >= 0).all(), "tracked", "not be negative")
         self._pauses = given.integers("pauses", self._pauses.shape)
+        self._angles = read_angles(given, len(self._pauses), learns=False)
         self._twin.restore(given, len(self.columns.names))
 
 
