@@ -49,8 +49,13 @@ def _scores(
     except ValueError as error:
         raise ValueError(f"{path} on {arguments.files}: {error}") from None
     run, init = free_run(model, u, y, arguments.init), arguments.init
-    indices = error_indices(y[init:], (np.nan * y if run is None else run)[init:])
-    seen = training_share(model.retained(), y[init:], y.shape[1]) >= TRAINING
+    indices = error_indices(
+        y[init:], (np.nan * y if run is None else model.angles.nearest(run, y))[init:]
+    )
+    seen = (
+        training_share(model.retained(), model.placed(u, y)[0].record[init:], y.shape[1])
+        >= TRAINING
+    )
     return [
         {"file": arguments.files, "output": name, "model": path, "samples": int(count)}
         | {"rmse": plain(float(rmse)), "fit_percent": plain(float(fit))}

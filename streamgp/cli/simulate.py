@@ -66,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
         _write_csv(arguments.csv, model.output_names, {"measured": y, word: mean, "std": result[1]})
 
     kind = error_kind(horizon)
-    indices = error_indices(y[init:], mean[init:])
+    indices = error_indices(y[init:], model.angles.nearest(mean, y)[init:])
     if arguments.json:
         print(json.dumps({"error": kind, "init": init} | _by_name(indices, model.output_names)))
     else:

@@ -51,7 +51,8 @@ class HeldOut:
             horizon = UNSTABLE_HORIZON
             runs = [model.predict(u, y, horizon) for u, y, _ in parts]
         both = [np.hstack([y, run])[lead:] for (_, y, lead), run in zip(parts, runs, strict=True)]
-        indices = error_indices(*np.hsplit(np.vstack(both), 2))
+        measured, predicted = np.hsplit(np.vstack(both), 2)
+        indices = error_indices(measured, model.angles.nearest(predicted, measured))
         records = "each" if len(parts) > 1 else "the"
         which = f"held out, the last {100 * self._fraction:g}% of {records} record"
         return score_lines(model.output_names, indices, error_kind(horizon), which)
