@@ -14,7 +14,7 @@ from streamgp.compiled import single_threaded_blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_MOST_THREADS = 4  # about a fifth of the work needs the interpreter, so more would only queue
+MOST_THREADS = 4  # about a fifth of the work needs the interpreter, so more would only queue
 FEWEST_ROWS = 1000  # on fewer, kernels end sooner than a thread can wake
 _worker = threading.local()
 
@@ -36,7 +36,7 @@ def in_parallel(
 ) -> list[Result]:
     """The function of each item, in order. Threads pay only if most of its time is compiled."""
     items = list(items)
-    if not worthwhile or len(items) < 2 or (count := min(_threads(), len(items))) < 2:
+    if not worthwhile or len(items) < 2 or (count := min(thread_count(), len(items))) < 2:
         return list(map(function, items))
     results: dict[int, Result] = {}
     waiting, errors = deque(enumerate(items)), list[BaseException]()
@@ -69,14 +69,14 @@ def in_parallel(
 
 def shares(count: int, multiple: int) -> list[slice]:
     """range(count) in one part for each thread, cut at multiples."""
-    size = -(-count // (multiple * _threads())) * multiple
+    size = -(-count // (multiple * thread_count())) * multiple
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def _threads() -> int:
+def thread_count() -> int:
     """`NUMBA_NUM_THREADS` limits them, and work that is shared out already gets no more."""
     cores = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-    return 1 if getattr(_worker, "busy", False) else min(cores, _MOST_THREADS)
+    return 1 if getattr(_worker, "busy", False) else min(cores, MOST_THREADS)
 
 
 def _next(waiting: deque[Item]) -> Item | None:

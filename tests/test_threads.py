@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamgp import Identifier
 from streamgp.compiled import single_threaded_blas
+from streamgp.distributed.workers import Workers
 from streamgp.linalg.shifted import ShiftedMatrix
 from streamgp.threads import in_parallel
 from tests.plants import plant, state_of
@@ -34,6 +35,12 @@ def three_threads():
 @pytest.fixture
 def cores(monkeypatch):
     return lambda count: monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", count)
+
+
+@pytest.mark.parametrize(("count", "workers"), [(1, 1), (3, 3), (64, 4)])
+def test_learning_in_parts_keeps_to_the_same_limit(cores, count, workers):
+    cores(count)
+    assert Workers(None).count == workers
 
 
 def test_the_number_of_cores_changes_nothing(cores, tmp_path):

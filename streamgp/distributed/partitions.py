@@ -10,14 +10,17 @@ import numpy as np
 from streamgp.compiled import Floats
 from streamgp.online.segments import SEGMENT
 from streamgp.records.files import Hints, RecordReader
+from streamgp.signals.angles import Angles
 from streamgp.signals.arrays import as_signals
 from streamgp.signals.columns import Columns
 from streamgp.signals.frames import take_apart
 from streamgp.signals.grid import same_rate
+from streamgp.threads import MOST_THREADS
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Names = str | int | Sequence[str | int] | None
 _PARTITION_VALUES = 1 << 19  # 4 MB: light enough to send with a task
+_HEAD = 100  # rows that show which columns hold times, even if the first cells are empty
 
 
 class Rows(NamedTuple):
@@ -54,14 +57,20 @@ class File(NamedTuple):
 Partition = Rows | File
 
 
+def check_unwrapped(angles: Angles, outputs: Sequence[str]) -> None:
+    """A partition cannot know how many turns came before it."""
+    for text in angles.notices(outputs, "unwrap it with numpy.unwrap, or learn it in one piece"):
+        raise ValueError(text)
+
+
 def first_rows(u: Any, y: Any) -> tuple[Any, Any]:
-    """The first sample of u and of y, once their lengths are checked."""
+    """The first few samples of u and of y, once their lengths are checked."""
     for signals, role in ((y, "y"), (y if u is None else u, "u")):
         if not hasattr(signals, "__len__") or isinstance(signals, dict):
             raise ValueError(f"{role} must be an array or a frame, not {type(signals).__name__}")
     if u is not None and len(u) != len(y):
         raise ValueError(f"u has {len(u)} samples, but y has {len(y)}: their lengths must be equal")
-    return _first_row(u), _first_row(y)
+    return _head(u), _head(y)
 
 
 def even_rows(
@@ -71,17 +80,19 @@ def even_rows(
 
     Absent rows can only be told from the whole record, so frames with times are held whole.
     """
-    if any(take_apart(each, "a frame").stamps is not None for each in first_rows(u, y)):
+    # A slice of an Arrow table loses an index that is a range.
+    shown = (each if hasattr(each, "column_names") else _head(each) for each in (u, y))
+    if any(take_apart(each, "a frame").stamps is not None for each in shown):
         placed = columns.placed(u, y, sample_time)[0]
         outputs, inputs = np.hsplit(placed.record, [len(columns.outputs)])
         return None if u is None else inputs, outputs, sample_time or placed.sample_time
     return _without_labels(u, columns.inputs), _without_labels(y, columns.outputs), sample_time
 
 
-def _first_row(signals: Any) -> Any:
+def _head(signals: Any) -> Any:
     if hasattr(signals, "to_dask_array"):
-        return signals.head(1, npartitions=-1)
-    return _sliced(signals, slice(1))
+        return signals.head(min(len(signals), _HEAD), npartitions=-1)
+    return _sliced(signals, slice(_HEAD))
 
 
 def _without_labels(signals: Any, names: tuple[str, ...]) -> Any:
@@ -89,7 +100,7 @@ def _without_labels(signals: Any, names: tuple[str, ...]) -> Any:
     if not hasattr(signals, "to_dask_array"):
         return signals
     if signals.ndim == 2:
-        head = as_signals(_first_row(signals), "a frame")
+        head = as_signals(_head(signals), "a frame")
         places = head._replace(values=np.arange(head.values.shape[1], dtype=float)[None])
         order = places.ordered(names, "a frame", strict=False)[0].astype(int)
         signals = signals.iloc[:, order.tolist()]
@@ -100,10 +111,10 @@ def split_rows(u: Any, y: Any, signals: int, longest_lag: int, workers: int) -> 
     """Cut a record on the grid of segments, with at least four partitions for each worker.
 
     The overlap covers the model's memory and one more block, whose outliers are blanked just as
-    the partition before blanks them.
+    the partition before blanks them. The number of threads does not move the cuts.
     """
     overlap = SEGMENT * (1 + longest_lag // (SEGMENT // 2))
-    rows = min(_PARTITION_VALUES // signals, len(y) // (4 * workers))
+    rows = min(_PARTITION_VALUES // signals, len(y) // (4 * max(workers, MOST_THREADS)))
     step = max(rows // SEGMENT * SEGMENT, 8 * overlap)
     partitions = []
     for start in range(0, max(len(y), 1), step):
@@ -125,7 +136,7 @@ def split_files(
     if not listed:
         raise ValueError("no files were given")
     for path in listed:
-        if not os.path.isfile(path):
+        if not (os.path.isfile(path) or os.path.isdir(path)):
             raise ValueError(f"{path} is not a file")
     u, y = ([names] if isinstance(names, str | int) else names or () for names in (inputs, outputs))
     readers = [

@@ -1,6 +1,5 @@
 """Run a task on every partition and join the results in order, on Dask or in threads."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
@@ -9,9 +8,9 @@ from typing import Any, TypeVar
 
 from streamgp.distributed.partitions import Partition
 from streamgp.optional import require
+from streamgp.threads import thread_count
 
 Result = TypeVar("Result")
-_MOST_THREADS = 4  # more would mostly queue for the interpreter lock
 _FAN_IN = 8
 
 
@@ -19,7 +18,7 @@ class Workers:
     """The workers behind a Dask client, or with None the cores of this machine."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self.count = client, min(os.cpu_count() or 1, _MOST_THREADS)
+        self._client, self.count = client, thread_count()
         if client is not None:
             dask = require("distributed", "Learning on a cluster", "'dask[distributed]'")
             if not isinstance(client, dask.Client):
