@@ -12,6 +12,7 @@ from streamgp.distributed.partitions import (
     Names,
     Partition,
     Paths,
+    check_unwrapped,
     even_rows,
     first_rows,
     split_files,
@@ -24,6 +25,7 @@ from streamgp.identifier import Identifier
 from streamgp.online.batch import Template
 from streamgp.online.stream import Stream
 from streamgp.records.files import Hints
+from streamgp.signals.angles import Angles
 from streamgp.signals.columns import Columns
 
 
@@ -118,6 +120,10 @@ def _fit(
     for output, name in enumerate(columns.outputs):
         if sum(np.isfinite(each.values[:, output]).sum() for each in excerpt.segments) < 2:
             raise ValueError(f"y needs at least 2 samples, and {name!r} has fewer")
+    angles = Angles(len(columns.outputs))
+    for segment in excerpt.segments:
+        (angles := angles.restarted(learns=True)).unwrapped(segment.values)
+    check_unwrapped(angles, columns.outputs)
     _tune(model.begin(columns, flat), excerpt)
     if excerpt.complete:
         return model

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakSet
 
 from streamgp.compiled import single_threaded_blas
+from streamgp.distributed.partitions import check_unwrapped
 from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share, learners_of
 from streamgp.identifier import Identifier
@@ -56,6 +57,7 @@ def settled(model: Identifier) -> Stream:
         raise ValueError(f"only an Identifier can be merged, not {type(model).__name__}")
     check_mergeable(model.options)
     stream = copy.deepcopy(model.stream)
+    check_unwrapped(model.angles, model.output_names)
     stream.supervisor.freeze(True)
     stream.close_block()
     with single_threaded_blas():
