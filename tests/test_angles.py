@@ -204,6 +204,61 @@ def test_noise_is_seldom_taken_for_an_angle_even_in_its_first_samples():
     assert sum(not np.array_equal(unwrapped(values)[0], values) for values in records) < 10
 
 
+STEPS = np.arange(1000)
+
+
+def share(test, signal, trials=1000):
+    return np.mean([test(signal(np.random.default_rng(seed))) for seed in range(trials)])
+
+
+def switching(signs, random):
+    return 3 * (-1) ** signs + 0.05 * random.normal(size=1000)
+
+
+# Each with the largest share of records in which any value may be changed.
+LOOKALIKES = {
+    "a slow square wave": (lambda r: switching(STEPS // 50, r), 0.01),
+    "a fast square wave": (lambda r: switching(STEPS // 12, r), 0.05),
+    "random switching": (lambda r: switching(np.cumsum(r.random(1000) < 0.05), r), 0.03),
+    "uniform noise": (lambda r: r.uniform(-3, 3, 1000), 0.002),
+    "uniform noise in degrees": (lambda r: r.uniform(0, 360, 1000), 0.002),
+    "normal noise": (lambda r: r.normal(size=1000), 0.001),
+}
+
+
+@pytest.mark.parametrize(("signal", "most"), LOOKALIKES.values(), ids=LOOKALIKES)
+def test_switching_and_noise_are_seldom_taken_for_an_angle(signal, most):
+    assert share(lambda values: (unwrapped(values)[0] != values).any(), signal, 2000) <= most
+
+
+# Each with the least share of streams that are unwrapped from their first wrap on.
+HEADINGS = {
+    "a ship that turns": (lambda r: steering(1000, r)[1], 0.99),
+    "a random walk": (lambda r: 140 + np.cumsum(3 * r.normal(size=1000)), 0.97),
+    "a compass at the edge": (lambda r: 180 + 0.3 * r.normal(size=1000), 0.99),
+    "a turn after a rest": (
+        lambda r: 170 + 2 * (STEPS - 100).clip(0) + r.normal(0, 0.1, 1000),
+        0.99,
+    ),
+    "a drift far below the noise": (lambda r: 150 + 0.1 * STEPS + 2 * r.normal(size=1000), 0.7),
+}
+
+
+@pytest.mark.parametrize(("signal", "least"), HEADINGS.values(), ids=HEADINGS)
+def test_most_headings_are_found_at_their_first_wrap_and_nearly_all_later(signal, least):
+    def is_right(values, first=0):
+        return np.ptp((unwrapped(wrapped(values))[0] - values)[first:]) < 1e-6
+
+    assert share(is_right, signal) >= least
+    assert share(lambda values: is_right(values, 800), signal) >= 0.99
+
+
+def test_one_sample_leaves_the_callers_list_as_it_is():
+    angles, given = Angles(2), [5.0, 0.5]
+    angles.unwrapped_one([5.0, 359.5])
+    assert angles.unwrapped_one(given) == [5.0, 360.5] and given == [5.0, 0.5] and angles.found
+
+
 ANGLES = {
     "a compass at north": 360 + RANDOM.normal(0, 0.3, 500),
     "whole degrees": np.round(300 + np.cumsum(RANDOM.uniform(0, 3, 500))),

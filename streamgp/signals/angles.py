@@ -6,11 +6,12 @@ from itertools import chain, islice, tee
 
 import numpy as np
 
-from streamgp.compiled import Floats, kernel
+from streamgp.compiled import Floats, kernel, typed
 
 # For each signal: a turn; where its range begins; the evidence that it wraps, which it does above
-# 0; its last value and step; the number and mean size of its steps; its least and greatest value.
-_AT_START = np.array([math.tau, 0.0, 0.0, np.nan, 0.0, 0.0, 0.0, np.nan, np.nan])
+# 0; its last value and step; the number and mean size of its steps; its last and mean distance
+# from its moving average; its least and greatest value.
+_AT_START = np.array([math.tau, 0.0, 0.0, np.nan, 0.0, 0.0, 0.0, 0.0, 0.0, np.nan, np.nan])
 _TURN, _START, _EVIDENCE, _LAST, *_, _LOW, _HIGH = range(len(_AT_START))
 _OPENING = 1024  # samples
 _LARGE = 0.3  # of a turn: a step that is neither smooth motion nor a wrap
@@ -22,7 +23,7 @@ class Angles:
     def __init__(self, state: int | Floats, learns: bool = True) -> None:
         """From the number of signals, or a state. Unless it `learns`, it finds no new angle."""
         self.state = np.tile(_AT_START, (state, 1)) if isinstance(state, int) else state.copy()
-        self._learns, self.found = learns, bool((self.state[:, _EVIDENCE] > 0).any())
+        self._learns, self.found = learns, _any_angle(self.state)
 
     def foreseen(self, blocks: Iterable[Floats]) -> Iterable[Floats]:
         """The same blocks, once their opening is judged: the very first steps prove little."""
@@ -36,13 +37,17 @@ class Angles:
     def unwrapped(self, record: Floats) -> Floats:
         """The next samples (n, S), each on the turn that is nearest to the one before."""
         _unwrap(self.state, record := np.array(record, order="C"), self._learns)
-        self.found = bool((self.state[:, _EVIDENCE] > 0).any())
+        self.found = _any_angle(self.state)
         return record
 
     def unwrapped_one(self, outputs: list[float]) -> list[float]:
-        values = [_next(self.state, o, value, self._learns) for o, value in enumerate(outputs)]
-        if self.found or values != outputs:
-            self.found = bool((self.state[:, _EVIDENCE] > 0).any())
+        """The same for one sample. The list that is given stays as it is."""
+        state, values, o = self.state, outputs, 0
+        for value in outputs:
+            moved = typed(_next, state, o, value, True)(state, o, value, self._learns)
+            if self.found or abs(moved - value) > 0:
+                values, self.found = [*values[:o], moved, *values[o + 1 :]], _any_angle(state)
+            o += 1
         return values
 
     def restarted(self, learns: bool = False) -> "Angles":
@@ -69,6 +74,10 @@ class Angles:
         ]
 
 
+def _any_angle(state: Floats) -> bool:
+    return max(state[:, _EVIDENCE].tolist(), default=0) > 0
+
+
 @kernel
 def _unwrap(state: Floats, record: Floats, learns: bool) -> None:
     for t in range(len(record)):
@@ -79,7 +88,7 @@ def _unwrap(state: Floats, record: Floats, learns: bool) -> None:
 @kernel
 def _next(state: Floats, o: int, value: float, learns: bool) -> float:
     """Smooth motion across the ends of the range is evidence. Other large steps count against."""
-    turn, start, evidence, last, last_step, count, usual, low, high = state[o]
+    turn, start, evidence, last, last_step, count, usual, offset, spread, low, high = state[o]
     if np.isnan(value) or not (learns or evidence > 0):
         return value
     if evidence <= 0 and turn != 360 and not -0.501 < value / turn < 1.001:
@@ -91,7 +100,11 @@ def _next(state: Floats, o: int, value: float, learns: bool) -> float:
     if evidence <= 0 and (abs(jump) > _LARGE or not -0.501 < value / turn < 1.001):
         start = -turn / 2 if min(value, last) < -0.1 * turn else 0.0
         fits = start - 1e-3 * turn < min(value, last) and max(value, last) < start + 1.001 * turn
-        is_smooth = is_small and surprise < max(0.004 * turn, 3.5 * usual * (count >= 8))
+        is_steady = max(surprise if count > 1 else abs(step), abs(abs(step) - usual)) < 0.004 * turn
+        is_usual = count >= 8 and surprise < min(3.5 * usual, 0.06 * turn)
+        # Noise about a level stays within a step of its average, and lands far away if it switches.
+        switches = spread < 1.1 * usual and abs(offset + step) > 3.5 * spread
+        is_smooth = is_small and (is_steady or (is_usual and not switches))
         evidence += -1 if not (fits and is_smooth) else 1 if evidence < 0 else 3
     elif evidence > 0 and learns and abs(step) > 1e-9:
         is_odd = surprise > _LARGE * turn or not -1e-3 < (value - start) / turn < 1.001
@@ -99,7 +112,8 @@ def _next(state: Floats, o: int, value: float, learns: bool) -> float:
     if is_small and turns == 0:
         count = min(count + 1, 16.0)
         last_step, usual = step, usual + (abs(step) - usual) / count
+        offset, spread = 0.8 * (offset + step), spread + (abs(offset + step) - spread) / count
     value -= turns * turn * (evidence > 0)
     low, high = np.fmin(low, value), np.fmax(high, value)
-    state[o] = turn, start, evidence, value, last_step, count, usual, low, high
+    state[o] = turn, start, evidence, value, last_step, count, usual, offset, spread, low, high
     return value
