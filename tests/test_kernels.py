@@ -9,7 +9,7 @@ from streamgp.kernels.gaussian import decay_in_place
 from streamgp.kernels.linear import Linear
 from streamgp.kernels.metric import LengthScales, Projection
 from streamgp.kernels.mixture import Mixture
-from streamgp.signals.windows import complete_windows, lag_windows, pad_at_rest
+from streamgp.signals.windows import lag_windows, pad_at_rest
 from tests import naive
 
 many = settings(max_examples=100)
@@ -150,13 +150,12 @@ def test_the_fast_exponential_is_accurate_and_keeps_nan():
 
 
 @given(st.integers(0, 12), st.integers(1, 6), st.integers(0, 11))
-def test_lag_windows_and_their_gaps(samples, length, gap):
+def test_lag_windows(samples, length, gap):
     signals = np.arange(2.0 * samples).reshape(samples, 2)
     signals[gap : gap + 1, 1] = np.nan
     expected = naive.windows(signals, range(length, samples + 1), length) if samples else []
     expected = np.reshape(expected, (-1, length, 2))
     assert_array_equal(lag_windows(signals, length), expected, strict=True)
-    assert_array_equal(complete_windows(signals, length), ~np.isnan(expected).any(axis=(1, 2)))
 
 
 def test_padding_repeats_the_first_sample():

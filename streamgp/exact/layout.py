@@ -7,7 +7,7 @@ import numpy as np
 from streamgp.compiled import Floats, Ints
 from streamgp.exact.options import Options
 from streamgp.signals.columns import Columns
-from streamgp.signals.windows import complete_windows, lag_windows, pad_at_rest
+from streamgp.signals.windows import lag_windows, pad_at_rest
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Layout:
     def windows(self, table: Floats) -> tuple[Floats, Ints]:
         """The window of each sample, and the samples whose window touches no gap."""
         lags = self.options.lags
-        return lag_windows(table[:-1], lags), np.flatnonzero(complete_windows(table[:-1], lags))
+        gaps = lag_windows(np.isnan(table[:-1]).any(axis=1, keepdims=True), lags)
+        return lag_windows(table[:-1], lags), np.flatnonzero(~gaps.any(axis=(1, 2)))
 
     def check_free_run(self, record: Floats, known: int) -> None:
         """Refuse a gap that a run after `known` samples would feed back for ever."""

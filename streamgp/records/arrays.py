@@ -24,6 +24,7 @@ class ArrayTable(Table):
         sample = list(_rows([column[:SAMPLE_ROWS] for column in columns]))
         layout = Layout("", len(columns), labels[:1], 0, sample, labels, {})
         super().__init__(layout, hints, self._lines, length)
+        self.lengths = [length or len(column) for column in columns]
 
     def batches(self, columns: Sequence[int], time: int | None) -> Iterator[dict[int, np.ndarray]]:
         lengths = {self.names[n]: len(self._columns[n]) for n in columns}
@@ -33,12 +34,11 @@ class ArrayTable(Table):
             yield {n: self._columns[n][start : start + CHUNK_ROWS] for n in columns}
 
     def blocks(self, parser: RowParser) -> Iterator[Block]:
-        for n in set(parser.columns) - set(parser.stamp):
-            if self.kinds[n] not in "biuf" and (n in self.numeric_columns() or not self.sample(n)):
+        for n in {n for n in parser.columns if self.kinds[n] not in "biuf"} - set(parser.stamp):
+            if n in self.numeric_columns() or not self.sample(n):
                 return super().blocks(parser)  # numbers that are stored as text
-            if self.kinds[n] not in "biuf":
-                kind = self._columns[n].dtype
-                raise ValueError(f"column {self.names[n]!r} must hold real numbers, not {kind}")
+            kind = self._columns[n].dtype
+            raise ValueError(f"column {self.names[n]!r} must hold real numbers, not {kind}")
         needed = list({*parser.columns, *parser.stamp})
         return map(parser.typed_block, self.batches(needed, parser.time))
 
@@ -50,9 +50,6 @@ class ArrayTable(Table):
     def within(self, label: str) -> tuple[str, str]:
         structure, point, field = label.rpartition(".")
         return structure + point, field
-
-    def estimate_rows(self, column: int) -> int:
-        return self.length or len(self._columns[column])
 
     def _lines(self) -> Iterator[Line]:
         batches = self.batches(range(self.width), None)

@@ -13,7 +13,7 @@ import numpy as np
 from streamgp.optional import require
 from streamgp.records.arrays import ArrayTable, as_cells
 from streamgp.records.cells import is_number
-from streamgp.records.layout import SAMPLE_ROWS, Row, sheet_layout
+from streamgp.records.layout import SAMPLE_ROWS, Row, arrange
 from streamgp.records.tables import Hints, Table
 from streamgp.signals.frames import Typed, pop_stored_index, typed
 from streamgp.signals.grid import CHUNK_ROWS
@@ -190,7 +190,7 @@ def open_workbook(path: Path, hints: Hints) -> Table:
     if sheet is None or not sheet.height:
         raise ValueError(f"no sheet {hints.sheet or 'with numbers'}; the sheets are {names}")
     rows = sheet.to_python()
-    layout = sheet_layout([as_cells(row) for row in rows[:_SHEET_HEAD]])
+    layout = arrange([as_cells(row) for row in rows[:_SHEET_HEAD]])
     body, first = rows[layout.start :], sheet.start[0] + 1 + layout.start
     return Table(layout, hints, lambda: enumerate(map(as_cells, body), first), len(body))
 

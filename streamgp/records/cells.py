@@ -22,6 +22,7 @@ _STATUS = re.compile(
 )
 _STATES = ("true false", "on off", "yes no", "open closed", "running stopped", "active inactive")
 FLAGS = {word: 1.0 - n for pair in _STATES for n, word in enumerate(pair.split())}
+_WORDS = FLAGS | dict.fromkeys(GAPS, nan)
 _GROUPING = {".": ",'\xa0", ",": ".'\xa0"}  # what may stand between thousands, by decimal mark
 _NUMBER = {
     mark: re.compile(
@@ -34,21 +35,13 @@ _TO_PYTHON = {mark: str.maketrans(f"{mark}dD", ".ee", g) for mark, g in _GROUPIN
 _TYPOGRAPHY = str.maketrans("−－＋．’\u202f", "--+.'\xa0")
 
 
-class MarkError(ValueError):
-    """The decimal mark is in doubt, which is no fault of one row."""
-
-
 class Native(str):
     """A cell that a workbook holds as a number: its point says nothing about cells of text."""
 
 
-def _plain(cell: str) -> str:
-    return cell if cell.isascii() else cell.translate(_TYPOGRAPHY)
-
-
 def _marks(cell: str) -> list[str]:
     """The decimal marks with which the cell is a number."""
-    return [mark for mark, number in _NUMBER.items() if number.fullmatch(_plain(cell))]
+    return [mark for mark in _NUMBER if _NUMBER[mark].fullmatch(cell.translate(_TYPOGRAPHY))]
 
 
 def is_gap(cell: str) -> bool:
@@ -83,12 +76,10 @@ def to_number(cell: str, decimal: str) -> float:
             return float(cell.replace(decimal, "."))
         except ValueError:
             cell = cell.strip()
-    if _NUMBER[decimal].fullmatch(plain := _plain(cell)):
+    if (word := _WORDS.get(cell.lower())) is not None:
+        return word
+    if _NUMBER[decimal].fullmatch(plain := cell.translate(_TYPOGRAPHY)):
         return float(plain.translate(_TO_PYTHON[decimal]))
-    if is_gap(cell):
-        return nan
-    if cell.lower() in FLAGS:
-        return FLAGS[cell.lower()]
     cause = f" with the decimal mark {decimal!r} (see --decimal)" if is_number(cell) else ""
     raise ValueError(f"{cell[:40]!r} is not a number{cause}")
 
@@ -107,7 +98,7 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
         return "." if marked else None
     if separator == ";":  # spreadsheets turn to semicolons where the comma is the decimal mark
         return ","
-    raise MarkError(
+    raise ValueError(
         f"the comma in {with_comma[0]!r} may mark decimals or thousands; "
         "give --decimal , or --decimal ."
     )

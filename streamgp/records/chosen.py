@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from streamgp.records.rows import RowParser
 from streamgp.records.tables import Table
 from streamgp.signals.clocks import TimeColumn, as_clock
 from streamgp.signals.units import SPOILT, split_time_unit
@@ -11,40 +10,22 @@ Wanted = Sequence[str | int]
 
 
 class ChosenColumns:
-    """The arguments are those of `RecordReader`."""
+    """The arguments are those of `RecordReader`. `units` are those that the file states legibly."""
 
     def __init__(
-        self, table: Table, inputs: Wanted, outputs: Wanted, time: str | int | bool
+        self, table: Table, inputs: Wanted, outputs: Wanted, time: str | int | bool, others: bool
     ) -> None:
         u, y = ([c for wanted in side for c in table.find(wanted)] for side in (inputs, outputs))
-        self.input_names = tuple(name for name, _ in u)
-        self.output_names = tuple(name for name, _ in y)
-        self.numbers = [number for _, number in u + y]
-        if not self.numbers:
+        if not (named := [number for _, number in u + y]):
             raise ValueError("no columns were chosen")
-        for name, number in u + y:
-            if self.numbers.count(number) > 1:
-                raise ValueError(f"column {name!r} is chosen twice")
-        self._table, self.time = table, find_time(table, time, self.numbers)
-
-    def parser(self) -> RowParser:
-        """Of the signals, and then the time."""
-        time = self.time and self.time.number
-        return RowParser(self._table, self.numbers + ([] if time is None else [time]), time)
-
-    @property
-    def units(self) -> dict[str, str]:
-        """By name, for the signals whose unit the file states legibly."""
-        pairs = zip(self.input_names + self.output_names, self.numbers, strict=True)
-        found = {name: self._table.unit(number, name) for name, number in pairs}
-        return {name: unit for name, unit in found.items() if unit and SPOILT not in unit}
-
-    def take_other_columns(self) -> None:
-        """Make the columns of numbers that were not chosen the first inputs."""
-        table = self._table
-        others = [n for n in table.numeric_columns() if _is_free(table, n, self.numbers)]
-        self.input_names = tuple(table.names[number] for number in others) + self.input_names
-        self.numbers = others + self.numbers
+        if twice := [name for name, number in u + y if named.count(number) > 1]:
+            raise ValueError(f"column {twice[0]!r} is chosen twice")
+        free = [n for n in table.numeric_columns() if _is_free(table, n, named)] if others else []
+        u = [(table.names[number], number) for number in free] + u
+        self.input_names, self.output_names = (tuple(name for name, _ in side) for side in (u, y))
+        self.numbers, self.time = free + named, find_time(table, time, named)
+        found = {name: table.unit(number, name) for name, number in u + y}
+        self.units = {name: unit for name, unit in found.items() if unit and SPOILT not in unit}
 
 
 def find_time(table: Table, time: str | int | bool, chosen: Sequence[int]) -> TimeColumn | None:
@@ -70,5 +51,5 @@ def find_time(table: Table, time: str | int | bool, chosen: Sequence[int]) -> Ti
 
 def _is_free(table: Table, number: int, chosen: Sequence[int]) -> bool:
     """Whether a column is not chosen yet, and as long as those that are."""
-    length = table.estimate_rows
-    return number not in chosen and (not chosen or length(number) == length(chosen[0]))
+    lengths = table.lengths
+    return number not in chosen and (not chosen or lengths[number] == lengths[chosen[0]])

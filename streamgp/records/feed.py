@@ -3,12 +3,13 @@
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from math import isfinite, isnan, nan
 from typing import NamedTuple
 
 from streamgp.records.chosen import ChosenColumns
-from streamgp.records.layout import read_head, split
+from streamgp.records.layout import read_head
+from streamgp.records.rows import RowParser
 from streamgp.records.tables import Hints
 from streamgp.records.text import line_table
 from streamgp.signals.arrays import LARGEST_VALUE
@@ -52,8 +53,9 @@ class Feed:
             self._head += (more := read_head(self._lines, 1))
             try:
                 self._table = line_table(self._head, hints._replace(keep_going=False))
-                self._chosen = ChosenColumns(self._table, inputs, outputs, time)
-                self._chosen.parser().parse(self._head[-1], len(self._head))
+                self._chosen = ChosenColumns(self._table, inputs, outputs, time, False)
+                parser = RowParser(self._table, self._chosen.numbers, self._chosen.time)
+                parser.parse_block([(len(self._head), self._head[-1])])
                 break
             except ValueError as error:
                 if not more or not attempts_left:
@@ -66,13 +68,13 @@ class Feed:
     def arrivals(self, rows: slice) -> Iterator[Arrival]:
         """Yield the chosen rows of data."""
         start, stop = rows.start or 0, rows.stop or sys.maxsize
-        column, separator, row, last = self._chosen.time, self._table.layout.separator, -1, None
-        for row, (values, line) in zip(range(stop), self._parsed(), strict=False):
+        column, row, last = self._chosen.time, -1, None
+        for row, (values, cells) in zip(range(stop), self._parsed(), strict=False):
             if row >= start and column is None:
                 yield Arrival(values, "", 0)
             # The next time says whether an empty row was a gap.
             elif row >= start and column and not all(map(isnan, values)):
-                text = "" if isnan(values[-1]) else split(line, separator)[column.number]
+                text = "" if isnan(values[-1]) else cells[column.number]
                 if values != last and (age := self._age(values)) is not None:
                     yield Arrival(values[:-1], text, -1, age)
                     continue
@@ -103,19 +105,19 @@ class Feed:
         lacked = age < len(self._measured) and all(isnan(self._measured[age][k]) for k in given)
         return age if given and lacked and self.timeline.has_clock else None
 
-    def _parsed(self) -> Iterator[tuple[list[float], str]]:
-        parser, layout = self._chosen.parser(), self._table.layout
-        for number, line in enumerate(chain(self._head, self._lines), 1):
-            if number <= layout.start:
-                continue
+    def _parsed(self) -> Iterator[tuple[list[float], list[str]]]:
+        parser = RowParser(self._table, self._chosen.numbers, self._chosen.time)
+        lines = enumerate(chain(self._head, self._lines), 1)
+        for number, line in islice(lines, self._table.layout.start, None):
             try:
-                values = parser.parse(line, number)
-                if values and not sum(map(abs, values)) <= LARGEST_VALUE:
+                if (cells := parser.cells(line, number)) is None:
+                    continue
+                values = parser.values(cells, number)
+                if not sum(map(abs, values)) <= LARGEST_VALUE:
                     values = [value if isfinite(value) else nan for value in values]
                     if any(abs(value) > LARGEST_VALUE for value in values):
                         raise ValueError(f"line {number} has a value beyond ±{LARGEST_VALUE:g}")
             except ValueError as error:
                 self._on_error(error)
-                values = [nan] * len(parser.columns)
-            if values:
-                yield values, line
+                values, cells = [nan] * len(parser.columns), []
+            yield values, cells

@@ -17,8 +17,6 @@ from streamgp.records.text import TextTable, line_table, open_text
 from streamgp.signals.grid import Block
 from streamgp.signals.timeline import Timeline
 
-__all__ = ["Hints", "Record", "RecordReader"]
-
 Source = str | os.PathLike[str] | Iterable[str]
 _ADVICE = "--resample SECONDS makes an even grid, and --no-time takes the rows as evenly spaced"
 _BY_SUFFIX: dict[str, Callable[[Path, Hints], Table]] = {
@@ -62,15 +60,13 @@ class RecordReader:
     ) -> None:
         is_path = isinstance(source, str | os.PathLike) and source != "-"
         self.name = str(source) if is_path else "standard input"
-        self._rows = slice(rows.start or 0, sys.maxsize if rows.stop is None else rows.stop)
-        if min(self._rows.start, self._rows.stop) < 0 or rows.step not in (None, 1):
+        if min(rows.start or 0, rows.stop or 0) < 0 or rows.step not in (None, 1):
             raise ValueError("rows must count forwards from 0, in steps of 1")
         with self._naming_the_file():
             table = _open_table(source, hints or Hints())
             self._table, chosen = choose(table, inputs, outputs, time, other_columns)
-        self._chosen, self._table.tally.rows = chosen, range(sys.maxsize)[rows]
-        if other_columns:
-            chosen.take_other_columns()
+        self._chosen, self._rows = chosen, range(sys.maxsize)[rows]
+        self._table.tally.rows = self._rows
         self.input_names, self.output_names = chosen.input_names, chosen.output_names
         self.units, self.width = chosen.units, self._table.width
         self.time_name = chosen.time.name if chosen.time else ""
@@ -90,14 +86,15 @@ class RecordReader:
     @property
     def expected_rows(self) -> int | None:
         """Roughly how many rows `chunks` will give, for a progress bar."""
-        length, rows = self._table.estimate_rows(self._chosen.numbers[0]), self._rows
-        return None if not length or self._table.hints.resample else len(range(length)[rows])
+        length, rows = self._table.lengths[self._chosen.numbers[0]], self._rows
+        count = len(range(length or 0)[rows.start : rows.stop])
+        return count if length and not self._table.hints.resample else None
 
     def chunks(self) -> Iterator[Record]:
         """Yield the record piece by piece. Text and Parquet are never held whole."""
         chosen, table, inputs = self._chosen, self._table, len(self.input_names)
         with self._naming_the_file():
-            blocks = self._chosen_rows(chosen.parser())
+            blocks = self._chosen_rows(RowParser(table, chosen.numbers, chosen.time))
             if (seconds := table.hints.resample) is not None:
                 blocks = iter([self.timeline.resampled(blocks, seconds, inputs)])
             else:

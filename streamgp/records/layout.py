@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ COMMENT_MARKS = ("#", "%", "//", *_FILE_MARKS)
 Row = list[str]
 _ENDS_OF_CELLS = re.compile(r"""[\s,;|"]+""")
 _SERIAL_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d+) -> ")  # as Arduino's monitor adds it
+_OPEN_QUOTE = re.compile(r'(^|[,;|\t]) *"([^"]|"")*$')
 _SPACED_LABEL = re.compile(r'"([^"]*)"|(\S+(?:\s+[(\[][^)\]]*[)\]])?)')
 
 
@@ -28,7 +29,6 @@ class Layout(NamedTuple):
     headers: list[Row]  # each row of labels, the names first; none if there is no header
     start: int  # the number of lines above the data
     sample: list[Row]  # the first rows of data
-
     labels: list[Row]  # the headers in the order of the file
     settings: dict[str, Row]  # the rows above the data, by their first cell
 
@@ -55,10 +55,9 @@ def split(line: str, separator: str) -> Row:
         return line.split()
     if separator == SPACES:
         line = line.replace("\t", " ").strip()
-    if separator not in line and not line.strip():
-        return []
     if '"' not in line:
-        return [cell.strip() for cell in line.split(separator)]
+        cells = [cell.strip() for cell in line.split(separator)]
+        return [] if cells == [""] else cells
     row = line.replace("\r", "").replace("\n", " ")
     try:
         cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
@@ -74,19 +73,7 @@ def is_comment(line: str) -> bool:
 
 
 def opens_a_quote(line: str) -> bool:
-    return bool(line.count('"') % 2 and re.search(r'(^|[,;|\t]) *"([^"]|"")*$', line))
-
-
-def whole_rows(lines: Iterable[str], later: Iterable[str]) -> Iterator[str]:
-    """Join the lines of a row that has a line break inside a quoted cell, which may end `later`."""
-    lines = iter(lines)
-    for line in lines:
-        while '"' in line and opens_a_quote(line):
-            more = next(chain(lines, later), None)
-            if more is None or len(line) > csv.field_size_limit():
-                raise ValueError(f"a quote is never closed: {line[:40]!r}; see --keep-going")
-            line += more
-        yield line
+    return '"' in line and bool(line.count('"') % 2 and _OPEN_QUOTE.search(line))
 
 
 def read_head(lines: Iterator[str], n_rows: int = SAMPLE_ROWS) -> list[str]:
@@ -113,24 +100,19 @@ def detect_layout(head: Sequence[str], separator: str | None = None) -> Layout:
     """The layout of a text table that starts with the lines `head`."""
     separator = separator or _separator(head)
     rows = [[] if is_comment(line) else split(line, separator) for line in head]
-    width, numeric = _columns(rows)
+    width = _columns(rows)[0]
     for number, line in enumerate(head):
         if is_comment(line) or not any(map(is_value, rows[number])):
             labels = _labels(line, separator, width)
             if not is_comment(line) or (len(labels) >= width and not any(map(is_value, labels))):
                 rows[number] = labels
     comments = {number for number, line in enumerate(head) if is_comment(line)}
-    layout = _arrange(rows, separator, width, numeric, comments)
+    layout = arrange(rows, separator, comments)
     # A setting may also be a remark, or a line of words between spaces.
     remarks = [
         [line.strip("#%/ \t\r\n")] for line in head[: layout.start] if re.search("[:=]", line)
     ]
     return layout._replace(settings=_settings(remarks, []) | layout.settings)
-
-
-def sheet_layout(rows: Sequence[Row]) -> Layout:
-    """The layout of a table that is already in cells."""
-    return _arrange(rows, "", *_columns(rows), comments=set())
 
 
 def _separator(head: Sequence[str]) -> str:
@@ -194,9 +176,9 @@ def _labels(line: str, separator: str, width: int) -> Row:
     return next((row for row in (with_units, far_apart) if len(row) == width), cells)
 
 
-def _arrange(
-    rows: Sequence[Row], separator: str, width: int, numeric: list[int], comments: set[int]
-) -> Layout:
+def arrange(rows: Sequence[Row], separator: str = "", comments: Collection[int] = ()) -> Layout:
+    """The layout of a table that is in cells, as a sheet is. `comments` are numbers of rows."""
+    width, numeric = _columns(rows)
     # An instrument's settings have their names in a first column that its data leave empty.
     has_margin = not any(row[0] for row in rows[-SAMPLE_ROWS // 2 :] if row)
     rows = _with_row_names(rows, width, separator)
@@ -224,8 +206,12 @@ def _arrange(
     sample = [row for n, row in enumerate(rows) if n >= start and row and n not in comments]
     if not sample:
         raise ValueError("there are no rows of numbers")
-    if separator == "," and not labelled and start and all(rows[start - 1][1:] or [""]):
-        _refuse_split_decimals(rows[start - 1], sample)
+    is_under_labels = not labelled and start and all(rows[start - 1][1:] or [""])
+    if separator == "," and is_under_labels and "." not in "".join(chain(*sample)):
+        raise ValueError(
+            f"the header has {len(rows[start - 1])} cells, but the rows have more; if the commas "
+            "also mark decimals, save the file with another separator"
+        )
     headers = [labels[index] for index in order]
     return Layout(separator, width, headers, start, sample, labels, _settings(rows[:start], labels))
 
@@ -251,14 +237,11 @@ def _with_row_names(rows: Sequence[Row], width: int, separator: str) -> Sequence
     counts = counts and all(int(a) < int(b) for a, b in pairwise(names))
     has_points = separator != "," or any("." in cell for row in body for cell in row)
     is_text = width > 2 and len(set(names)) == len(names) and not any(map(is_value, names))
-    if not (is_text or (counts and (has_points or names[:3] == ["1", "2", "3"]))):
-        return rows
+    are_names = is_text or (counts and (has_points or names[:3] == ["1", "2", "3"]))
     # Between spaces, the words of a title may be one short by chance.
-    return (
-        [*rows[: first - 1], ["", *header], *rows[first:]]
-        if first == 1 or separator != SPACES
-        else rows
-    )
+    if are_names and (first == 1 or separator != SPACES):
+        return [*rows[: first - 1], ["", *header], *rows[first:]]
+    return rows
 
 
 def _kind(cells: Row) -> str:
@@ -316,11 +299,3 @@ def _names_first(headers: list[Row], numbers: list[int]) -> list[int]:
         return adjoins and len(numbers) - index <= 2, len(names), -index
 
     return sorted(range(len(headers)), key=merit, reverse=True)
-
-
-def _refuse_split_decimals(labels: Row, sample: Sequence[Row]) -> None:
-    if not any("." in cell for row in sample for cell in row):
-        raise ValueError(
-            f"the header has {len(labels)} cells, but the rows have more; if the commas also mark "
-            "decimals, save the file with another separator"
-        )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamgp.notices import Tally
 from streamgp.records import cells as text
 from streamgp.records.arrays import ArrayTable
 from streamgp.records.chosen import ChosenColumns, Wanted, find_time
@@ -33,21 +34,21 @@ class Shape(NamedTuple):
 
 
 def choose(
-    table: Table, u: Wanted, y: Wanted, time: str | int | bool, all_tags: bool
+    table: Table, u: Wanted, y: Wanted, time: str | int | bool, others: bool
 ) -> tuple[Table, ChosenColumns]:
     """The table and its columns. Names that are not those of columns may be tags."""
     wanted = [str(each) for each in (*u, *y)]
     shape = _shape(table, wanted, time)
     if not table.hints.long:
         with suppress(UnknownColumnError) if shape else nullcontext():
-            chosen = ChosenColumns(table, u, y, time)
-            if shape and chosen.numbers == [shape.value] and time is not False:
+            chosen = ChosenColumns(table, u, y, time, others)
+            if shape and chosen.numbers[-len(wanted) :] == [shape.value] and time is not False:
                 _refuse_mixed_tags(shape)
             return table, chosen
     if shape is None:
         raise ValueError("--long needs a table of rows with a time column; see --time")
-    wide = _widened(shape, wanted, all_tags)
-    chosen = ChosenColumns(wide, wanted[: len(u)], wanted[len(u) :], False)
+    wide = _widened(shape, wanted, others)
+    chosen = ChosenColumns(wide, wanted[: len(u)], wanted[len(u) :], False, others)
     chosen.time = None if time is False else shape.time._replace(number=wide.width - 1, proof="")
     return wide, chosen
 
@@ -83,11 +84,9 @@ def _refuse_mixed_tags(shape: Shape) -> None:
     table, clock, tag, value = shape
     if not (_TAG.fullmatch(bare_name(table.names[tag])) or _shares_times(table, tag, clock.number)):
         return
-    tags, parser = set(table.sample(tag)), RowParser(table, [value], None)
-    for number, line in table.lines() if table.length and len(tags) < 2 else ():
-        tags.update(filter(None, parser.whole_row(line, number, tag)[tag : tag + 1]))
-        if len(tags) > 1:
-            break
+    tags = set(table.sample(tag))
+    if table.length and len(tags) < 2:  # a stream cannot be read twice
+        tags, table.tally = set(_read(shape, set(), False)[2]), Tally()  # no row counts twice
     if len(tags) > 1:
         raise ValueError(
             f"column {table.names[value]!r} holds several signals in long format; give -u and -y "
@@ -122,15 +121,15 @@ def _read(shape: Shape, keys: set[str], all_tags: bool) -> tuple[Block, dict[str
     The other rows may hold anything.
     """
     table, clock, tag, value = shape
-    parser, rows = RowParser(table, [value, clock.number], clock.number), array("d")
+    parser, rows = RowParser(table, [value], clock), array("d")
+    parser.fewest_cells = max(parser.fewest_cells, tag + 1)
     names = list(map(bare_name, table.names))
     quality = [n for n, name in enumerate(names) if name in ("quality", "status")]
     unit = [n for n, name in enumerate(names) if re.fullmatch("(eng)?units?|uom", name)]
     codes: dict[str, int | None] = {}  # None for a tag that is not chosen
     units: dict[str, str] = {}
     for number, line in table.lines():
-        cells = parser.whole_row(line, number, max(tag, value, clock.number))
-        if not cells or not (name := cells[tag]):
+        if not (cells := parser.cells(line, number)) or not (name := cells[tag]):
             continue
         is_new = name not in codes
         if is_new and (all_tags or keys & {folded(name), bare_name(name)}):
@@ -141,6 +140,5 @@ def _read(shape: Shape, keys: set[str], all_tags: bool) -> tuple[Block, dict[str
         if (code := codes.get(name)) is not None:
             flags = [cells[n] for n in quality if n < len(cells) and text.is_status(cells[n])]
             cells[value] = flags[0] if flags else cells[value]
-            if parsed := parser.parse(cells, number, name):
-                rows.extend([code, *parsed])
+            rows.extend([code, *parser.values(cells, number, name)])
     return np.frombuffer(rows).reshape(-1, 3), units, list(codes)

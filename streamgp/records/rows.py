@@ -2,14 +2,15 @@
 
 import copy
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import nan
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from streamgp.records import cells as text
 from streamgp.records.layout import SPACES, Row, is_comment, opens_a_quote, split
+from streamgp.signals.clocks import TimeColumn
 from streamgp.signals.dates import Clock, as_text
 from streamgp.signals.grid import Block
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 SUMMARY = r"((grand |sub)?total|sum|mean|average|min|max|std)s?:?"
 _SUMMARY = re.compile(SUMMARY, re.IGNORECASE)
+_HEADER_AGAIN = "the header comes again; give each record its own file"
 Line = tuple[int, str | Row]  # its number in the file, and its text or its cells
 
 
@@ -26,30 +28,31 @@ class BadRowError(ValueError):
 
 
 class RowParser:
-    """Picks `columns` from each row, in the order of the file. `time` may hold dates.
+    """Picks the `signals` from each row, and then the `time`, which may hold dates.
 
     Its blocks have one more column, with the number of each row of data.
     """
 
-    def __init__(self, table: "Table", columns: Sequence[int], time: int | None) -> None:
+    def __init__(self, table: "Table", signals: Sequence[int], time: TimeColumn | None) -> None:
         self.layout = layout = table.layout
-        self.columns, self.time = columns, time
-        self._table, self._names, hints = table, table.names, table.hints
+        self.time = time.number if time else None
+        self.columns = [*signals, time.number] if time else signals
+        self._table, hints = table, table.hints
         self.rows = 0  # of data so far
         self._blank_line: int | None = None
-        self.stamp = [] if time is None else table.stamp_columns(time)
+        self.stamp = table.stamp_columns(time.number) if time else []
         # Between spaces, a short row does not show which of its cells is missing.
-        needed = max([*columns, *self.stamp]) + 1
-        self._fewest_cells = layout.width if layout.separator == SPACES else needed
+        needed = max([*self.columns, *self.stamp]) + 1
+        self.fewest_cells = layout.width if layout.separator == SPACES else needed
         usual = [min(len(row), layout.width) for row in layout.sample[-1:]]
-        self.width = max([*usual, self._fewest_cells])
+        self.width = max([*usual, self.fewest_cells])
         times = [
             " ".join(row[n] for n in self.stamp)
             for row in layout.sample
             if self.stamp and max(self.stamp) < len(row) and not text.is_gap(row[self.stamp[-1]])
         ]
         self.clock = Clock(times, hints.time_format) if self.stamp else None
-        sample = [cell for column in columns for cell in layout.filled(column)]
+        sample = [cell for column in self.columns for cell in layout.filled(column)]
         self.decimal = hints.decimal or text.decimal_mark(sample, layout.separator)
         if not hints.decimal:
             layout.refuse_joined_integers()
@@ -72,67 +75,70 @@ class RowParser:
         chosen.append(np.arange(self.rows - count, self.rows))
         return np.array(chosen, float).T
 
-    def parse_block(self, lines: Iterable[Line]) -> Iterator[Block]:
-        """The rows above a bad one are yielded first, since the caller may want no more."""
-        rows, error = [], None
-        try:
-            for number, line in lines:
-                if values := self.parse(line, number):
-                    rows.append([*values, self.rows - 1])
-        except ValueError as found:
-            error = found
-        yield np.array(rows, dtype=float).reshape(-1, len(self.columns) + 1)
-        if error:
-            raise error
+    def parse_block(self, lines: Iterable[Line]) -> Block:
+        """What lies below the chosen rows is not judged."""
+        rows, stop = [], self._table.tally.rows.stop
+        for number, line in lines:
+            if self.rows < stop and (cells := self.cells(line, number)) is not None:
+                rows.append([*self.values(cells, number), self.rows - 1])
+        return np.array(rows, dtype=float).reshape(-1, len(self.columns) + 1)
 
-    def parse(self, line: str | Row, number: int, name: str = "") -> list[float] | None:
-        """The chosen cells of a line, or None if it is not a row of data.
-
-        `name` is that of the signal, where the column's own says nothing.
-        """
-        try:
-            cells = self._cells(line, number)
-            if cells is None or self._is_summary(cells, number):
-                return None
-            values = self._values(cells, number, name)
-        except BadRowError as error:
-            self._pass_over(error, number)
-            values = [nan] * len(self.columns)
-        self._note_data(1)
-        return values
-
-    def whole_row(self, line: str | Row, number: int, last: int) -> Row:
-        """The cells of a row that reaches the column `last`. Other lines have none."""
-        try:
-            cells = self._cells(line, number) or []
-            if any(cells):
-                self._check_width(cells, number, last + 1)
-        except BadRowError as error:
-            self._pass_over(error, number)
-            return []
-        return cells if any(cells) else []
-
-    def _pass_over(self, error: BadRowError, number: int) -> None:
-        if not self._table.hints.keep_going:
-            raise error
-        self._note("rows that cannot be read are gaps", f"line {number}")
-
-    def _cells(self, line: str | Row, number: int) -> Row | None:
-        """None for a comment or a blank line."""
-        if not isinstance(line, str):
-            return line
-        if is_comment(line):
+    def cells(self, line: str | Row, number: int) -> Row | None:
+        """None if the line is not a row of data, and no cells if it is a gap."""
+        if isinstance(line, str) and is_comment(line):
             return None
-        if '"' in line and opens_a_quote(line):
-            raise BadRowError(f"line {number} opens a quote that is never closed")
+        if isinstance(line, str) and opens_a_quote(line):
+            return self._bad_row(number, " opens a quote that is never closed")
         try:
-            cells = split(line, self.layout.separator)
+            cells = split(line, self.layout.separator) if isinstance(line, str) else line
         except ValueError as error:
-            raise BadRowError(f"line {number}: {error}") from None
+            return self._bad_row(number, f": {error}")
         # Blank lines just below a title or header are only spacing.
         if not cells and self.layout.width == 1 and (self.rows or not self.layout.start):
             self._blank_line = self._blank_line or number
-        return cells or None
+        if not cells or self._is_summary(cells, number):
+            return None
+        if any(cells) and (len(cells) < self.fewest_cells or any(cells[self.layout.width :])):
+            return self._bad_row(
+                number,
+                f" has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has "
+                f"{self.layout.width}: {(self.layout.separator or ' ').join(cells)[:60]!r}",
+            )
+        return cells if any(cells) else []
+
+    def values(self, cells: Row, number: int, name: str = "") -> list[float]:
+        """Of a row of data. `name` is that of the signal, where the column's own says nothing."""
+        values = []
+        for column in self.columns if cells else ():
+            cell, clock = cells[column], column == self.time and self.clock
+            if self.decimal is None and not (clock or cell.isdecimal()):
+                chosen = [cells[n] for n in self.columns]
+                self.decimal = text.decimal_mark(chosen, self.layout.separator)
+            try:
+                if clock and not text.is_gap(cell):
+                    values.append(clock.seconds(" ".join([cells[n] for n in self.stamp])))
+                else:
+                    values.append(text.to_number(cell, self.decimal or "."))
+            except ValueError as error:
+                label, advice = self._table.names[column], "; see --time-format and --no-time"
+                cause = f"{error}{advice * (column == self.time)}"
+                # Stray digits mean a torn line, whose other cells cannot be trusted either.
+                is_word = self._table.hints.keep_going and not re.search(r"\d", cell)
+                if cell == label or column == self.time or not (is_word or text.is_status(cell)):
+                    cause = _HEADER_AGAIN if cell == label else cause
+                    values = self._bad_row(number, f", column {label!r}: {cause}")
+                    break
+                self._note(f"words in {name or label!r} are gaps", repr(cell[:40]))
+                values.append(nan)
+        self._note_data(1)
+        return values or [nan] * len(self.columns)
+
+    def _bad_row(self, number: int, cause: str) -> list[Any]:
+        """An error, or nothing in place of the row's cells or values."""
+        if not self._table.hints.keep_going:
+            raise BadRowError(f"line {number}{cause}") from None
+        self._note("rows that cannot be read are gaps", f"line {number}")
+        return []
 
     def _note_data(self, count: int) -> None:
         """Rows of data have passed, so a blank line before them was inside the table."""
@@ -156,7 +162,7 @@ class RowParser:
 
     def _is_summary(self, cells: Row, number: int) -> bool:
         """Only what cannot be a sample is one: "max" among labels is a mode, if it has a time."""
-        if not cells or not _SUMMARY.fullmatch(word := cells[0].lower()):
+        if not _SUMMARY.fullmatch(word := cells[0].lower()):
             return False
         if self._has_modes and self.time is not None and self.layout.filled(self.time):
             if any(map(text.is_value, cells[self.time : self.time + 1])):
@@ -166,46 +172,6 @@ class RowParser:
             return False
         self._note("rows of totals are left out", f"line {number}")
         return True
-
-    def _check_width(self, cells: Row, number: int, fewest: int) -> None:
-        if len(cells) < fewest or any(cells[self.layout.width :]):
-            raise BadRowError(
-                f"line {number} has {len(cells)} cell{'s' * (len(cells) > 1)}, but the table has "
-                f"{self.layout.width}: {(self.layout.separator or ' ').join(cells)[:60]!r}"
-            )
-
-    def _values(self, cells: Row, number: int, name: str) -> list[float]:
-        if not any(cells):
-            return [nan] * len(self.columns)
-        self._check_width(cells, number, self._fewest_cells)
-        values = []
-        for column in self.columns:
-            try:
-                values.append(self._value(cells, column))
-            except ValueError as error:
-                cell, label = cells[column], self._names[column]
-                if cell == label:
-                    again = "the header comes again; give each record its own file"
-                    raise BadRowError(f"line {number}, column {label!r}: {again}") from None
-                # Stray digits mean a torn line, whose other cells cannot be trusted either.
-                is_word = self._table.hints.keep_going and not re.search(r"\d", cell)
-                if column == self.time or not (is_word or text.is_status(cell)):
-                    kind = ValueError if isinstance(error, text.MarkError) else BadRowError
-                    advice = "; see --time-format and --no-time" * (column == self.time)
-                    raise kind(f"line {number}, column {label!r}: {error}{advice}") from None
-                self._note(f"words in {name or label!r} are gaps", repr(cell[:40]))
-                values.append(nan)
-        return values
-
-    def _value(self, cells: Row, column: int) -> float:
-        if self.clock and column == self.time:
-            stamp = " ".join([cells[n] for n in self.stamp])
-            return nan if text.is_gap(cells[column]) else self.clock.seconds(stamp)
-        if self.decimal is None and not cells[column].isdecimal():
-            self.decimal = text.decimal_mark(
-                [cells[n] for n in self.columns], self.layout.separator
-            )
-        return text.to_number(cells[column], self.decimal or ".")
 
     def _note(self, what: str, example: str) -> None:
         if self.rows in self._table.tally.rows:

@@ -49,12 +49,17 @@ class Table:
     def __post_init__(self) -> None:
         self.headers, self.width = self.layout.headers, self.layout.width
         self.sample, self.tally = self.layout.filled, Tally()
+        self.lengths = [self.length] * self.width  # of the columns, which in arrays may differ
+        self.names = [  # a column that has none of its own is known by its number
+            label if label and self.headers[0].count(label) == 1 else str(number)
+            for number, label in enumerate(self.headers[0] if self.headers else [""] * self.width)
+        ]
 
     def blocks(self, parser: RowParser) -> Iterator[Block]:
         """Yield the parser's columns as numbers, with dates as seconds."""
         lines = self.lines()
         while batch := list(islice(lines, self.lookahead)):
-            yield from parser.parse_block(batch)
+            yield parser.parse_block(batch)
 
     def numeric_columns(self) -> list[int]:
         """The columns that hold numbers, as opposed to text, dates or nothing."""
@@ -73,9 +78,6 @@ class Table:
         beside = [n for n in (time - 1, time + 1) if 0 <= n < self.width and self.is_dated(n)]
         days = [n for n in beside if ":" not in "".join(self.sample(n))]
         return [*days[: ":" in first[:3] and not self.hints.time_format], time]
-
-    def estimate_rows(self, column: int) -> int | None:
-        return self.length
 
     def within(self, label: str) -> tuple[str, str]:
         """The structure that a column is part of, such as "run.", and its own name."""
@@ -101,15 +103,6 @@ class Table:
         settings = self.layout.settings.items()
         found = ((stated_period(key, " ".join(row[1:3])), key) for key, row in settings)
         return next(((seconds, f"the setting {key!r}") for seconds, key in found if seconds), None)
-
-    @property
-    def names(self) -> list[str]:
-        """The name of each column, or its number if it has none."""
-        labels = self.headers[0] if self.headers else [""] * self.width
-        return [
-            label if label and labels.count(label) == 1 else str(number)
-            for number, label in enumerate(labels)
-        ]
 
     def find(self, wanted: str | int) -> list[tuple[str, int]]:
         """The name and number of a column, or of each of a matrix. What is no name is a number."""

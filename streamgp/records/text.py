@@ -1,5 +1,6 @@
 """Text tables: CSV, TSV and columns between spaces, from a file or from lines as they arrive."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -11,7 +12,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from streamgp.records.cells import is_number, to_number
-from streamgp.records.layout import COMMENT_MARKS, SPACES, detect_layout, read_head, whole_rows
+from streamgp.records.layout import COMMENT_MARKS, SPACES, detect_layout, opens_a_quote, read_head
 from streamgp.records.rows import SUMMARY, Line, RowParser
 from streamgp.records.tables import Hints, Table
 from streamgp.signals.grid import FIRST_STAMPS, Block
@@ -44,10 +45,8 @@ class TextTable(Table):
 
     def blocks(self, parser: RowParser) -> Iterator[Block]:
         for number, lines in self._batches():
-            if (block := _at_once(lines, parser)) is not None:
-                yield block
-            else:
-                yield from parser.parse_block(enumerate(lines, number))
+            block = _at_once(lines, parser)
+            yield parser.parse_block(enumerate(lines, number)) if block is None else block
 
     def _lines(self) -> Iterator[Line]:
         return chain.from_iterable(enumerate(lines, number) for number, lines in self._batches())
@@ -61,8 +60,8 @@ class TextTable(Table):
             while lines:
                 yield number, lines
                 number, lines = number + len(lines), file.readlines(_CHUNK_CHARACTERS)
-                if '"' in "".join(lines) and not self.hints.keep_going:
-                    lines = list(whole_rows(lines, file))
+                if '"' in "".join(lines):
+                    lines = list(_rows(lines, self.hints, file))
 
     def _open(self) -> AbstractContextManager[TextIO]:
         source = self._source
@@ -74,10 +73,16 @@ def open_text(file: Path | int, hints: Hints) -> TextIO:
     return open(file, encoding=hints.encoding, errors="replace", closefd=isinstance(file, Path))
 
 
-def _rows(lines: Iterable[str], hints: Hints) -> Iterator[str]:
-    """Where lines may be torn, a lone quote must not swallow those that follow."""
-    each = iter(lines)
-    return each if hints.keep_going else whole_rows(each, each)
+def _rows(lines: Iterable[str], hints: Hints, later: Iterable[str] = ()) -> Iterator[str]:
+    """Join the lines of a row that has a line break inside a quoted cell, which may end `later`."""
+    for line in (lines := iter(lines)):
+        # Where lines may be torn, a lone quote must not swallow those that follow.
+        while '"' in line and not hints.keep_going and opens_a_quote(line):
+            more = next(chain(lines, later), None)
+            if more is None or len(line) > csv.field_size_limit():
+                raise ValueError(f"a quote is never closed: {line[:40]!r}; see --keep-going")
+            line += more
+        yield line
 
 
 def _at_once(lines: list[str], parser: RowParser) -> Block | None:

@@ -42,12 +42,11 @@ class Angles:
 
     def unwrapped_one(self, outputs: list[float]) -> list[float]:
         """The same for one sample. The list that is given stays as it is."""
-        state, values, o = self.state, outputs, 0
-        for value in outputs:
+        state, values = self.state, outputs
+        for o, value in enumerate(outputs):
             moved = typed(_next, state, o, value, True)(state, o, value, self._learns)
             if self.found or abs(moved - value) > 0:
                 values, self.found = [*values[:o], moved, *values[o + 1 :]], _any_angle(state)
-            o += 1
         return values
 
     def restarted(self, learns: bool = False) -> "Angles":

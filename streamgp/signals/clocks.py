@@ -9,6 +9,7 @@ from streamgp.signals import units
 from streamgp.signals.grid import JITTER, Block, usual_step
 
 _SERIAL_DAYS = (25_569, 73_051), (719_529, 767_011)  # 1970 to 2100, in spreadsheets and MATLAB
+_UNIX = {"ms": 1e12, "us": 1e15, "ns": 1e18}
 _ROUND = np.array([1, 2, 2.5, 4, 5, 10])
 
 
@@ -39,7 +40,9 @@ class TimeColumn(NamedTuple):
                 f"the unit of the time column {self.name!r} is not in UTF-8; "
                 "give the file's --encoding, such as cp1252"
             )
-        unit = units.clock_unit(self.unit, first_time)
+        unit = self.unit
+        if units.folded(unit) in ("", "utc", "unix", "epoch"):  # Unix time shows its unit by size
+            unit = next((u for u, size in _UNIX.items() if 1 < first_time / size < 4), "s")
         seconds = units.seconds_in(unit)
         how = "in" if unit == self.unit else "taken to be in"
         return seconds, f"column {self.name!r}, {how if seconds else 'in the unknown unit'} {unit}"

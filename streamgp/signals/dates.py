@@ -8,6 +8,7 @@ from functools import lru_cache
 from itertools import pairwise
 from math import nan
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -39,7 +40,7 @@ _YEAR_FIRST, _MONTH_FIRST, _DAY_FIRST = (False, True), (False, False), (True, Fa
 
 def is_time(cell: str) -> bool:
     """Whether the cell has the look of a date, a time of day or a duration."""
-    return bool(_TIME.fullmatch(_plain(cell)))
+    return bool(_TIME.fullmatch(normalize("NFKC", cell)))  # many locales write no-break spaces
 
 
 def as_text(cell: Any) -> str:
@@ -51,11 +52,6 @@ def as_text(cell: Any) -> str:
     cell = np.datetime_as_string(cell, "auto") if isinstance(cell, np.datetime64) else cell
     text = str(getattr(cell, "start_time", cell)).strip()  # of a period
     return "" if text in ("None", "NaT", "nan") else text
-
-
-def _plain(cell: str) -> str:
-    """Many locales put a no-break space before the time or the PM."""
-    return cell if cell.isascii() else " ".join(cell.split())
 
 
 class Clock:
@@ -135,7 +131,7 @@ class Clock:
 
 def _parts(cell: str) -> tuple[str, str, float]:
     """The date, the minute with its zone, and the seconds. The first two come again and again."""
-    if not (found := _CLOCK.search(cell := _plain(cell))):
+    if not (found := _CLOCK.search(cell := normalize("NFKC", cell))):
         return cell, "0:00", 0.0
     minute, seconds, decimals, zone = found.groups("")
     if decimals and not seconds:  # a spreadsheet's minutes and seconds

@@ -73,19 +73,14 @@ def tap_values(
 
 
 @kernel
-def _clear_incomplete(record: Floats, reads: Ints, complete: Flags) -> None:
+def complete_rows(record: Floats, reads: Ints) -> Flags:
+    """Whether, at each time, every (signal, lag) in reads (k, 2) is in the record and no gap."""
     n = record.shape[0]
+    complete = np.arange(n) >= reads[:, 1].max()
     for t in range(n):
         for signal in range(record.shape[1]):
             if np.isnan(record[t, signal]):
                 for k in range(reads.shape[0]):
                     if reads[k, 0] == signal and t + reads[k, 1] < n:
                         complete[t + reads[k, 1]] = False
-
-
-def complete_rows(record: Floats, reads: Ints) -> Flags:
-    """Whether, at each time, every (signal, lag) in reads (k, 2) is in the record and no gap."""
-    complete = np.ones(len(record), dtype=bool)
-    complete[: reads[:, 1].max()] = False
-    _clear_incomplete(record, reads, complete)
     return complete

@@ -90,12 +90,6 @@ def names_a_clock(label: str) -> bool:
     return bool(_CLOCK_NAMES.fullmatch(split_time_unit(label)[0]))
 
 
-def clock_unit(unit: str, first_time: float) -> str:
-    """The unit of a clock of plain numbers. Without a stated one, Unix time shows its own."""
-    sizes = (each for each in ("ms", "us", "ns") if 1e9 < first_time * _SECONDS[each] < 4e9)
-    return unit if unit and folded(unit) not in ("utc", "unix", "epoch") else next(sizes, "s")
-
-
 def stated_period(setting: str, value: str) -> float | None:
     """The sample time that a setting such as "Delta_X" or "Sample rate (kHz)" states."""
     name, quantity = bare_name(setting), _QUANTITY.fullmatch(value.strip())

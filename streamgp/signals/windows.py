@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from streamgp.compiled import Flags, Floats
+from streamgp.compiled import Floats
 
 
 def pad_at_rest(signals: Floats, count: int) -> Floats:
@@ -19,9 +19,3 @@ def lag_windows(signals: Floats, length: int) -> Floats:
     if len(signals) < length:
         return np.empty((0, length, signals.shape[1]))
     return sliding_window_view(signals, length, axis=0).transpose(0, 2, 1)[:, ::-1]
-
-
-def complete_windows(signals: Floats, length: int) -> Flags:
-    """Which of `lag_windows(signals, length)` touch no gap, without forming them."""
-    gaps_before = np.concatenate([[0], np.cumsum(np.isnan(signals).any(axis=1))])
-    return gaps_before[length:] == gaps_before[:-length]
