@@ -61,11 +61,11 @@ class Learning:
         if not self._delay:
             if self._may_not_join and not all(map(isnan, y)):
                 self._may_not_join = False
-                if any(score > _JOINS for score in _scores(y, leading)):
+                if any(score > _JOINS for score in self._scores(y, leading)):
                     _say("These rows start a new record.")
                     self.model.new_record()
                     self._scored_from = sample + self.model.predictor().memory
-            scores = self._trusted(_scores(y, leading), sample)
+            scores = self._trusted(self._scores(y, leading), sample)
         return [(value, *e, s) for value, e, s in zip(y, estimates, scores, strict=True)]
 
     def learn(self, u: list[float], y: list[float]) -> None:
@@ -87,7 +87,7 @@ class Learning:
         estimates, leading = (
             self._estimates[age] if age < len(self._estimates) else (self._none,) * 2
         )
-        scores = self._trusted(_scores(y, leading), self.n_samples - 1 - age)
+        scores = self._trusted(self._scores(y, leading), self.n_samples - 1 - age)
         return [(value, *e, s) for value, e, s in zip(y, estimates, scores, strict=True)]
 
     def _note(self, y: list[float]) -> None:
@@ -110,6 +110,12 @@ class Learning:
         for output in self._unmeasured:
             found[output] = _UNKNOWN
         return found
+
+    def _scores(self, y: list[float], estimates: Estimates) -> list[float]:
+        if self.model.angles.found:
+            y = self.model.angles.nearest(np.array(y), np.array(estimates)[:, 0]).tolist()
+        pairs = zip(y, estimates, strict=True)
+        return [abs(value - mean) / std if 0 < std < inf else nan for value, (mean, std) in pairs]
 
     def _trusted(self, scores: list[float], sample: int) -> list[float]:
         self._young = self._young and sample - self.model.n_skipped < _WARMUP
@@ -159,11 +165,6 @@ class Fixed:
 
     def refusal(self, age: int) -> str | None:
         return "and --fixed takes no late values"
-
-
-def _scores(y: list[float], estimates: Estimates) -> list[float]:
-    pairs = zip(y, estimates, strict=True)
-    return [abs(value - mean) / std if 0 < std < inf else nan for value, (mean, std) in pairs]
 
 
 def _say(text: str) -> None:

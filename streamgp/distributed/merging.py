@@ -6,6 +6,7 @@ from dataclasses import replace
 from weakref import WeakSet
 
 from streamgp.compiled import single_threaded_blas
+from streamgp.distributed.partitions import check_unwrapped
 from streamgp.distributed.sampling import Excerpt
 from streamgp.distributed.shares import Share
 from streamgp.identifier import Identifier
@@ -55,6 +56,7 @@ def settled(model: Identifier) -> Stream:
         raise ValueError(f"only an Identifier can be merged, not {type(model).__name__}")
     check_mergeable(model.options)
     stream = copy.deepcopy(model.stream)
+    check_unwrapped(model.angles, model.output_names)
     stream.configure(model.options, frozen=True)
     stream.close_block()
     with single_threaded_blas():

@@ -28,7 +28,7 @@ class Live(ABC):
 
     @abstractmethod
     def predict(self, stop: int) -> bool:
-        """Learn the rows before `stop`, and predict that one. True if any had a gap in an output."""
+        """Learn the rows before `stop`, and predict that one. True if any lacked an output."""
 
     @abstractmethod
     def snapshot(self, stop: int) -> tuple[Model, State]:
@@ -80,7 +80,7 @@ class Core(Learner):
 
     @abstractmethod
     def widened(self, record: Floats, first: int, time: int) -> Self:
-        """A copy that has kept its mean, lost the certainty that these rows refute, and learned them."""
+        """A copy with its mean but not the certainty that these rows refute. It has learned them."""
 
     @abstractmethod
     def keep_mean(self, other: Self) -> None:

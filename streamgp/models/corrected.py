@@ -78,7 +78,7 @@ class CorrectedState(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Corrected(Forecaster):
-    """The ensemble never sees the outputs that are `rare`. Those with an error model are corrected."""
+    """The ensemble never sees the `rare` outputs. Those with an error model are corrected."""
 
     ensemble: Ensemble
     rare: list[int]
@@ -95,7 +95,7 @@ class Corrected(Forecaster):
     def simulate(
         self, state: CorrectedState, record: Floats
     ) -> tuple[Floats, Floats, CorrectedState]:
-        """The ensemble's means (n, q), the features (n, q, F), and the state but for its filters."""
+        """The ensemble's means (n, q), features (n, q, F), and the state but for its filters."""
         hidden, q = self._hidden(record), len(self.outputs)
         means, after = self.ensemble.run(state.run, hidden)
         filled = np.vstack([state.latest, without_gaps(hidden, means, state.latest[-1])])

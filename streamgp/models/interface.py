@@ -3,7 +3,8 @@
 A record is an array (n, S): the plant's q outputs, then its m inputs. A model is given all the
 columns, predicts k of the outputs, and reads no other output. Where one of its outputs is NaN it
 goes on from its own prediction, which later measurements correct. Where an input is NaN it holds
-the last value. It ignores columns that were added after it was made. Everything is in the signals' own units.
+the last value. It ignores columns that were added after it was made. Everything is in the signals'
+own units.
 
 A run that diverges raises nothing here: it gives huge values or NaN, for `check_bounded`.
 `StepModel` derives most of a model from a single step.

@@ -65,7 +65,7 @@ class Entry:
 
     @property
     def optimism(self) -> float:
-        """Akaike's factor by which its squared errors are larger on rows that it has not learned."""
+        """Akaike's factor by which its squared errors are larger on rows not yet learned."""
         share = min(self.core.reference.size(self.output) / (self.core.rows + 1.0), 0.5)
         return (1 + share) / (1 - share)
 

@@ -1,4 +1,4 @@
-"""One entry of each output's pool between block boundaries. Nothing here changes what is learned."""
+"""One entry of each output's pool between block boundaries."""
 
 from collections.abc import Sequence
 

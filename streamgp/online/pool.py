@@ -26,7 +26,6 @@ _MEMORY = 1024  # samples
 HOPELESS = 0.5  # the largest deficit, so that a plant that returns is soon back in the lead
 _TRIAL = range(2048, 16384)  # samples for which a rival is kept: if it is behind, and at most
 _LOOK_BACK = 8 * BLOCK  # samples between trials of former plants, while all is well
-_LIVE = float(__import__("os").environ.get("LIVE", 0))
 _SETBACK = 0.1  # in the score
 _TELLING = 4096  # retained rows on which a newcomer is compared with the leader
 
@@ -48,7 +47,7 @@ class Pool:
     @property
     def predicting(self) -> list[Entry]:
         """The leader, and the entries that are ahead of it although they do not lead."""
-        return [self.leader, *(each for each in self.entries[1:] if each.deficit <= _LIVE)]
+        return [self.leader, *(each for each in self.entries[1:] if each.deficit <= 0)]
 
     def learn(self, block: Block, errors: Floats, forgetting: float, alert: bool) -> None:
         """Score a block and then learn it. `errors` (n,) are those of the leader's core.
@@ -94,7 +93,7 @@ class Pool:
         self.entries[1:] = [each for each in self.entries[1:] if each.former] + entries
 
     def keep_better_mean(self, tuned: Entry, data: EstimationData) -> None:
-        """Where an entry with the leader's features is clearly better on the data, take its weights.
+        """Take the weights of an entry with the leader's features, if they are clearly better.
 
         Weights that were refined on the free run can beat least squares on any amount of data.
         """

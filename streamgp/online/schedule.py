@@ -36,7 +36,7 @@ class Schedule:
         self.origin, self.due, self.work = origin, max(due, origin + _SOON), 0.0
 
     def watch(self, values: Floats, now: int, resting: bool) -> None:
-        """Take note of a block (n, S). A signal that appears or comes back restarts the schedule."""
+        """Take note of a block (n, S). A signal that appears or returns restarts the count."""
         self.idle &= resting
         if len(values) < _SHORT:
             return

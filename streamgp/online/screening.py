@@ -108,7 +108,7 @@ class Screen:
         ]
 
     def bad_values(self, output: int, noise: float) -> None:
-        """The rule for bad values: a run of wild ones is bad if what follows is explained without it.
+        """The one rule: a run of wild values is bad if what follows is explained without it.
 
         After a spike or a burst, the output is at once where the model would have had it. A real
         jump persists or dies away by degrees, and is believed.

@@ -107,7 +107,8 @@ class RegressorAdapter(Adapter, base.Regressor):
     def predict_one(self, x: Features, return_std: bool = False, pooled: bool = True) -> Any:
         """The mean, or (mean, std) with the noise included. Nothing is learned or moved on.
 
-        Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is 0 and the std infinite.
+        Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is
+        0 and the std infinite.
         """
         if not self._started:
             return (0.0, math.inf) if return_std else 0.0

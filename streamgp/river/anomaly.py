@@ -4,6 +4,7 @@ import copy
 from math import isnan
 from typing import Any, Self
 
+import numpy as np
 from river import base
 
 from streamgp.river.keys import Features, number
@@ -54,4 +55,6 @@ class ResidualAnomalyDetector(base.SupervisedAnomalyDetector):
         if isnan(target) or self._measured < self.warmup:
             return 0.0
         mean, std = self.regressor.predict_one(x or {}, return_std=True, pooled=False)
+        if (angles := self.regressor.identifier.angles).found:
+            mean = angles.nearest(np.array([mean]), np.array([target])).item()
         return abs(target - mean) / std

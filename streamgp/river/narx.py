@@ -125,7 +125,8 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
     def predict_one(self, x: Features, return_std: bool = False, pooled: bool = True) -> Any:
         """The mean, or (mean, std) with the noise included. It moves on only if labels are late.
 
-        Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is 0 and the std infinite.
+        Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is
+        0 and the std infinite.
         """
         if (self._answers is not None or not self._started) and is_asked_again():
             self._answers = self._answers or {}

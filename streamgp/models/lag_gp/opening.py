@@ -52,7 +52,7 @@ class Opening(NamedTuple):
         return out
 
     def effects(self, noise: Floats) -> Floats:
-        """(k, L, L): what each ξ that is still unknown adds to each error, beyond the noise (k,)."""
+        """(k, L, L): what each ξ still unknown adds to each error, beyond the noise (k,)."""
         effects, known = np.tril(self.factors, -1), self.revealed.shape[1]
         effects[:, :, :known] = 0.0
         diagonal = np.einsum("ktt->kt", effects)
