@@ -80,7 +80,7 @@ class Core(Learner):
 
     @abstractmethod
     def widened(self, record: Floats, first: int, time: int) -> Self:
-        """A copy with its mean but not the certainty that these rows refute. It has learned them."""
+        """A copy with its mean but not the certainty that these rows refute. It learns them."""
 
     @abstractmethod
     def keep_mean(self, other: Self) -> None:

@@ -11,12 +11,13 @@ from streamgp.models.interface import Learner, Model, State
 from streamgp.models.weights import Weights
 from streamgp.online.block import Block
 from streamgp.selection.data import EstimationData, has_moved
-from streamgp.selection.validation import FAR_OFF, run_errors
+from streamgp.selection.validation import FAR_OFF, rms, run_errors
+from streamgp.signals.taps import complete_rows
 
 _FEWEST_ROWS = 12  # from which on a model may call an error large
 _MATURE = 512  # rows from which on it knows what to expect of the plant
 _FULL_WEIGHT = 4.0  # the mean squared error, over its variance, up to which a block counts in full
-_WIDEST = 30.0  # the most that a model's own uncertainty can excuse, as a factor on the error
+_WIDEST = float(__import__("os").environ.get("W",30))  # the most that a model's own uncertainty can excuse, as a factor on the error
 
 
 @dataclass(eq=False)
@@ -121,11 +122,13 @@ class Entry:
         squares = np.square(errors[measured] / self.noise_std)
         if squares.sum() <= _FULL_WEIGHT * len(squares) or not self.can_judge:
             return 1.0
+        reads = np.array([(self.output, 0), *model.reads(self.output)])
+        learned = complete_rows(block.record, reads)[block.first :][measured]
         with np.errstate(over="ignore", invalid="ignore"):
             widening = np.fmin(
                 model.widening(block.state(model), block.values)[measured, 0], _WIDEST
             )
-        return float(np.clip(_FULL_WEIGHT / np.mean(squares / widening**2), 1e-100, 1.0))
+        return _FULL_WEIGHT / max(rms((errors[measured] / self.noise_std / widening)[learned]) ** 2, _FULL_WEIGHT) or 1e-100
 
     def learn(self, block: Block, weight: float, forgetting: float) -> None:
         """With no weight, the states just move past the block."""

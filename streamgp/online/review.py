@@ -42,7 +42,8 @@ def screen_block(judge: Model, leaders: Sequence[Entry], block: Block) -> Screen
     inputs = np.abs(record[first - back :, q:] - centre[q:]) > EXTREME * spread[q:]
     if judges and inputs.any():
         moved = np.flatnonzero(has_moved(*judge.scaling))
-        screen.stray_values(centre, spread, moved[moved >= q].tolist())
+        settled = all(leader.is_mature for leader in leaders)
+        screen.stray_values(np.array([centre, spread]), moved[moved >= q].tolist(), settled)
     for output in judges:
         values, noise = record[first - back :, output], leaders[output].noise_std
         if repeats := (values[1:] == values[:-1]).any():
@@ -112,7 +113,7 @@ def review(
         # At rest at the median, since the first value may be the wrong one.
         opening = np.sort(record[span][:3], axis=0)[min(1, span.stop - span.start - 1), None]
         screens.append(screen := Screen(judge, judge.start(opening), record[span], 0))
-        screen.stray_values(centre, (high - low) / 2, np.flatnonzero(high > low).tolist())
+        screen.stray_values(np.array([centre, (high - low) / 2]), np.flatnonzero(high > low).tolist())
     spoilt = any(screen.findings for screen in screens)  # such values have ruined the judge
     for output, leader in enumerate(leaders):
         for screen in screens:

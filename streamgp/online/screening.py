@@ -63,21 +63,21 @@ class Screen:
     def copies(self, output: int) -> None:
         self.blank(output, "held", np.flatnonzero(sensors.held(self.record, output, self._outputs)))
 
-    def stray_values(self, centre: Floats, spread: Floats, signals: Sequence[int]) -> None:
+    def stray_values(self, scale: Floats, signals: Sequence[int], settled: bool = True) -> None:
         """The rule for bad values where no model predicts the signal, or none can be trusted.
 
         A few values, or one code, lie far outside the rest, and nothing answers or explains them.
+        `scale` (2, S) holds centres and spreads. Until it is `settled`, a code may be a real step.
         """
-        q, sizes = (
-            self._outputs,
-            np.abs(self.record - centre) / np.where(spread > 0, spread, np.inf),
-        )
+        q, (centre, spread) = self._outputs, scale
+        sizes = np.abs(self.record - centre) / np.where(spread > 0, spread, np.inf)
         for signal in signals:
             for start, stop in sensors.runs(sizes[:, signal] > EXTREME):
-                own, brief = sizes[start:stop, signal], stop - start <= LONGEST_GLITCH
+                own = sizes[start:stop, signal]
+                brief = stop - start <= LONGEST_GLITCH and (signal < q or not self._opens(start, 1))
                 near = sizes[max(start - sensors.ECHO, 0) : stop + sensors.ECHO]
                 others = near[:, signal][near[:, signal] <= EXTREME]
-                code = own.min() > EXTREME**2 and not np.ptp(own)
+                code = settled and own.min() > EXTREME**2 and not np.ptp(own)
                 apart = FAR * others.max(initial=0.0) < own.min()
                 echo = near[:, q:] if signal < q else sizes[start : stop + sensors.ECHO, :q]
                 if (brief or code) and apart and not (echo > FAR).any():
@@ -116,7 +116,8 @@ class Screen:
         judge, record, errors = self.judge, self.record, self.errors[:, output]
         step = min(sensors.resolution(record[:, output]), _SURE * self._spread[output])
         least = max(WILD * noise, WILD_SHARE * self._spread[output], 1.5 * step)
-        state, at, t, found = self._state, self._first, self._first, {"outlier": [], "open": []}
+        state, at, t = self._state, self._first, self._first
+        found: dict[str, list[int]] = {"outlier": [], "open": []}
         while len(wild := np.flatnonzero(np.abs(errors[t:]) > least)):
             t += int(wild[0])
             state, at, rows = judge.run(state, record[at:t])[1], t, record[t : t + BLOCK]
@@ -148,18 +149,21 @@ class Screen:
         self.means = np.fmin(np.fmax(means, -1e120), 1e120)
         np.subtract(rows[:, : self._outputs], self.means, out=self.errors[self._first :])
 
+    def _opens(self, t: int, lags: int) -> bool:
+        """Whether nothing at all is known of one of so many samples before row t."""
+        return t < lags or bool(np.isnan(self.record[t - lags : t]).all(axis=1).any())
+
     def _excuse(self, state: State, output: int, t: int) -> float:
         """How large the error at row t may be the model's own: the more, the rarer its inputs."""
-        q, spread, lately = (
-            self._outputs,
-            self._spread[output],
-            max(t - max(self.judge.memory, LONG), 0),
-        )
+        if self._opens(t, self.judge.memory):
+            return np.inf
+        q, spread = self._outputs, self._spread[output]
+        lately = max(t - max(self.judge.memory, LONG), 0)
         with np.errstate(over="ignore", invalid="ignore"):
             variance = self.judge.moments(state, self.record[t : t + 1])[1][0, output]
         inputs = np.abs(self.record[lately : t + 1] - self._centre)[:, q:] / self._spread[q:]
         size = np.fmax.reduce(inputs, axis=None, initial=0.0)
-        unknown = t < self.judge.memory or np.isnan(inputs[-self.judge.memory :]).any()
+        unknown = np.isnan(inputs[-self.judge.memory :]).any()
         for values in self.record[max(t - 2 * BLOCK, 0) : t + 1, q:].T:
             news = np.nan_to_num(innovations(values, INPUT_FLOOR)) ** 2
             unknown |= news[lately - t - 1 :].max() > EXTREME**2 * news.mean() + 1e-9
