@@ -164,7 +164,7 @@ def test_the_stepper_equals_forecast_simulate_and_predict(kind):
     inputs, unknown = [None] * len(y) if u is None else u, [None] * len(y)
     close = {"rtol": 1e-7, "atol": 1e-7}
     free = stepped(model.stepper(), inputs, unknown)
-    np.testing.assert_allclose(free, model.forecast(u, steps=len(y)), **close)
+    np.testing.assert_allclose(free, model.forecast(u, steps=len(y), pooled=False), **close)
     start = None if u is None else u[:10], y[:10]
     free = stepped(model.stepper(*start), inputs[10:], unknown)
     np.testing.assert_allclose(free, model.simulate(u, y[:10], steps=len(y))[10:], **close)
@@ -178,7 +178,7 @@ def test_the_stepper_equals_forecast_simulate_and_predict(kind):
 def test_a_copy_a_refusal_and_later_learning_leave_a_stepper_as_it_was():
     model, (u, y) = streamgp.Identifier(), plants.plant(300)
     model.learn(u, y)
-    stepper, expected = model.stepper(), model.forecast(u)
+    stepper, expected = model.stepper(), model.forecast(u, pooled=False)
     stepper.copy().step(2.0)
     assert pickle.loads(pickle.dumps(stepper)).step(u[0]) == pytest.approx(expected[0])
     model.learn(u, -y)

@@ -16,6 +16,7 @@ from streamgp.distributed import learning
 from streamgp.distributed.partitions import split_rows
 from streamgp.distributed.sampling import SAMPLE_ROWS, Excerpt
 from streamgp.distributed.shares import learn_partition, sample_partition
+from streamgp.models.lag_gp.opening import KNOWN
 from streamgp.signals.columns import Columns
 from tests.plants import NOISE, coupled, one_step_error, plant, state_of
 
@@ -58,9 +59,12 @@ def serial(model, *records):
 
 
 def assert_same(model, reference, test=TEST, tolerance=1e-6):
-    """A state-space member finds a record's first states with the weights that it has by then."""
+    """A state-space member finds a record's first states with the weights that it has by then.
+
+    The first predictions of a record are corrected by the retained samples, which differ.
+    """
     (u, y), close = test, {"rtol": 0, "atol": tolerance * np.max(np.std(test[1], axis=0))}
-    np.testing.assert_allclose(model.predict(u, y), reference.predict(u, y), **close)
+    np.testing.assert_allclose(*(m.predict(u, y)[KNOWN:] for m in (model, reference)), **close)
     np.testing.assert_allclose(model.simulate(u, y[:50]), reference.simulate(u, y[:50]), **close)
     assert (model.n_samples, model.n_skipped) == (reference.n_samples, reference.n_skipped)
     rows = [
@@ -193,7 +197,7 @@ def test_no_input():
     parallel = distributed.fork(model)
     distributed.learn(parallel, None, Y)
     expected = serial(model, (None, Y)).predict(None, TEST[1])
-    np.testing.assert_allclose(parallel.predict(None, TEST[1]), expected, atol=1e-8)
+    np.testing.assert_allclose(parallel.predict(None, TEST[1])[KNOWN:], expected[KNOWN:], atol=1e-8)
 
 
 def test_a_record_no_longer_than_the_sample_is_simply_fitted(model):

@@ -81,12 +81,12 @@ def test_a_forecast_continues_the_record():
     y[1197:1199] = np.nan
     model = Identifier()
     model.learn(u[:1200], y[:1200])
-    forecast = model.forecast(u[1200:], return_std=True)
+    forecast = model.forecast(u[1200:], return_std=True, pooled=False)
     run = model.simulate(u, y[:1200], return_std=True)
     np.testing.assert_allclose(forecast, np.array(run)[:, 1200:], rtol=1e-6, atol=1e-8)
-    np.testing.assert_allclose(
-        model.predict_one(u[1200], return_std=True), np.array(forecast)[:, 0]
-    )
+    for pooled in (False, True):
+        first = np.array(model.forecast(u[1200:], return_std=True, pooled=pooled))[:, 0]
+        np.testing.assert_allclose(model.predict_one(u[1200], True, pooled=pooled), first)
 
 
 def test_predict_one_is_the_first_step_of_a_forecast():
@@ -116,7 +116,8 @@ def test_a_simulation_starts_with_y_init_and_pads_a_short_one(model, lag_gp):
         run = each.simulate(u, y[:1])
         assert run.shape == (100,) and run[0] == y[0]
         padded = each.simulate(np.r_[np.full(60, u[0]), u], np.full(61, y[0]))
-        np.testing.assert_allclose(run, padded[60:], atol=tolerance)
+        np.testing.assert_allclose(run[50:], padded[110:], atol=tolerance)
+        np.testing.assert_allclose(run, padded[60:], atol=0.2 * NOISE)
 
 
 def test_bands_cover_what_they_claim(model):

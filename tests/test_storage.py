@@ -91,7 +91,7 @@ def test_every_released_format_opens_and_goes_on_learning(version):
     """Each file holds a simulated plant that changed shortly before it was saved."""
     model = streamgp.load(FORMATS / f"version-{version}.model")
     expected = json.loads((FORMATS / f"version-{version}.json").read_text())
-    forecast = model.forecast(expected["u"], return_std=True)
+    forecast = model.forecast(expected["u"], return_std=True, pooled=False)
     np.testing.assert_allclose(forecast, [expected["mean"], expected["std"]], rtol=1e-6)
     assert (model.input_names, model.n_samples, model.options.sample_time) == (
         ("valve",),

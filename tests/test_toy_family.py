@@ -140,7 +140,7 @@ def test_sample_paths_have_the_mean_and_the_band_of_the_simulation():
 
 def test_paths_from_the_live_state_follow_the_forecast():
     model, u = mixed("coupled"), record("coupled", 10)[0]
-    mean, std = model.forecast(u, return_std=True)
+    mean, std = model.forecast(u, return_std=True, pooled=False)
     assert np.abs((model.sample_paths(u, count=400).mean(axis=0) - mean) / std).max() < 0.2
 
 
@@ -247,7 +247,7 @@ def test_a_refit_installs_members_in_the_state_of_the_latest_samples(monkeypatch
     model.refit()
     assert toy.gram[2, 2] == 1000
     expected = model.simulate(u, y[:1300])[1300:]
-    np.testing.assert_allclose(model.forecast(u[1300:]), expected, **CLOSE)
+    np.testing.assert_allclose(model.forecast(u[1300:], pooled=False), expected, **CLOSE)
     assert model.members == {"y0": [("toy", 3, 1.0, 0.25, 1.0)]}
 
 
@@ -270,7 +270,8 @@ def test_an_added_input_changes_no_forecast():
     model.add_inputs(["spare"])
     narrow.learn(u, y)
     model.learn(wide, y)
-    np.testing.assert_allclose(model.forecast(wide), narrow.forecast(u), **CLOSE)
+    expected = narrow.forecast(u, pooled=False)
+    np.testing.assert_allclose(model.forecast(wide, pooled=False), expected, **CLOSE)
 
 
 def test_the_members_and_the_summary_show_the_ensemble():
@@ -322,7 +323,7 @@ def test_the_stepper_equals_forecast_and_predict(kind):
     model, (u, y) = mixed(kind), with_gaps(kind)
     model.learn(u[:65], y[:65])
     free = stepped(model.stepper(), u, [None] * len(u))
-    np.testing.assert_allclose(columns(free), columns(model.forecast(u)), **CLOSE)
+    np.testing.assert_allclose(columns(free), columns(model.forecast(u, pooled=False)), **CLOSE)
     stepper = model.stepper(u[:10], y[:10])
     first = stepped(stepper, u[10:63], y[10:63])
     stepper.copy().step(u[0], y[0])
@@ -406,9 +407,9 @@ def test_forks_and_partitions_teach_the_members_what_one_pass_does(kind):
     assert merged.stream.leaders[0].members[0].gram[2, 2] == 1000 + 700 + 17_000
     assert_same(merged.predict(u, y), expected.predict(u, y))
     # The filter ran on each fork's own weights, which only its first few predictions show.
-    assert_same(merged.forecast(u)[50:], expected.forecast(u)[50:])
+    assert_same(*(m.forecast(u, pooled=False)[50:] for m in (merged, expected)))
     np.testing.assert_allclose(
-        *(m.forecast(u[:1]) / y.std(0) for m in (merged, expected)), atol=0.02
+        *(m.forecast(u[:1], pooled=False) / y.std(0) for m in (merged, expected)), atol=0.02
     )
 
 
@@ -424,7 +425,7 @@ def test_members_installed_after_a_merge_start_from_the_end_of_its_record(monkey
     refit_to(monkeypatch, model, toy, only_toy)
     model.refit()
     expected = model.simulate(np.append(u[-500:], u[:5]), y[-500:])[500:]
-    np.testing.assert_allclose(model.forecast(u[:5]), expected, **CLOSE)
+    np.testing.assert_allclose(model.forecast(u[:5], pooled=False), expected, **CLOSE)
 
 
 def test_a_fork_with_other_members_is_refused():

@@ -72,12 +72,14 @@ def test_each_row_is_predicted_before_it_is_learned(watch):
     rows, _ = watch(LINES, *COLUMNS)
     model, expected = streamgp.Identifier(), []
     for u, y in zip(U, Y, strict=True):
-        expected.append(model.predict_one(u, return_std=True) if model.n_samples else [np.nan] * 2)
+        both = (model.predict_one(u, return_std=True, pooled=each) for each in (True, False))
+        expected.append(np.ravel(list(both)) if model.n_samples else [np.nan] * 4)
         model.learn_one(u, y)
-    mean, std = np.transpose(expected)
+    mean, std, leading, usual = np.transpose(expected)
     np.testing.assert_array_equal(column(rows, "predicted y"), mean)
     np.testing.assert_allclose(column(rows, "std y"), std, rtol=1e-5)
-    np.testing.assert_allclose(column(rows, "score y")[16:], (abs(Y - mean) / std)[16:], rtol=1e-3)
+    scores = abs(Y - leading) / usual
+    np.testing.assert_allclose(column(rows, "score y")[16:], scores[16:], rtol=1e-3)
     assert rms((Y - mean)[300:]) < 1.3 * NOISE
 
 

@@ -56,6 +56,11 @@ class Core(Learner):
 
     @property
     @abstractmethod
+    def learned_noise(self) -> float:
+        """The variance of one output's one-step errors on those rows, whatever it `expect`s."""
+
+    @property
+    @abstractmethod
     def origins(self) -> Ints:
         """The samples that its features were taken from."""
 

@@ -15,9 +15,8 @@ from streamgp.selection.validation import FAR_OFF, rms, run_errors
 from streamgp.signals.taps import complete_rows
 
 _FEWEST_ROWS = 12  # from which on a model may call an error large
-_MATURE = 512  # rows from which on it knows what to expect of the plant
+MATURE = 512  # rows from which on it knows what to expect of the plant
 _FULL_WEIGHT = 4.0  # the mean squared error, over its variance, up to which a block counts in full
-_WIDEST = float(__import__("os").environ.get("W",30))  # the most that a model's own uncertainty can excuse, as a factor on the error
 
 
 @dataclass(eq=False)
@@ -62,7 +61,7 @@ class Entry:
 
     @property
     def is_mature(self) -> bool:
-        return self.core.reference_rows >= _MATURE
+        return self.core.reference_rows >= MATURE
 
     @property
     def optimism(self) -> float:
@@ -115,20 +114,15 @@ class Entry:
     def weight_of(self, block: Block, errors: Floats) -> float:
         """How much a block counts, given the core's one-step errors (n,) on it.
 
-        A block that is far noisier than the model expects counts by its inverse variance. So an
-        upset hardly moves the model, and new inputs, where it expects to err, teach it in full.
+        A block that is far noisier than the rows learned so far counts by its inverse variance. So
+        an upset hardly moves the model.
         """
-        measured, model = ~np.isnan(errors), self.core.reference
-        squares = np.square(errors[measured] / self.noise_std)
-        if squares.sum() <= _FULL_WEIGHT * len(squares) or not self.can_judge:
+        limit = _FULL_WEIGHT * self.core.learned_noise
+        if rms(errors) ** 2 <= limit or not self.can_judge:
             return 1.0
-        reads = np.array([(self.output, 0), *model.reads(self.output)])
-        learned = complete_rows(block.record, reads)[block.first :][measured]
-        with np.errstate(over="ignore", invalid="ignore"):
-            widening = np.fmin(
-                model.widening(block.state(model), block.values)[measured, 0], _WIDEST
-            )
-        return _FULL_WEIGHT / max(rms((errors[measured] / self.noise_std / widening)[learned]) ** 2, _FULL_WEIGHT) or 1e-100
+        reads = np.array([(self.output, 0), *self.core.reference.reads(self.output)])
+        learned = errors[complete_rows(block.record, reads)[block.first :]]
+        return max(limit / max(rms(learned) ** 2, limit), 1e-100)
 
     def learn(self, block: Block, weight: float, forgetting: float) -> None:
         """With no weight, the states just move past the block."""

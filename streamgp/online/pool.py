@@ -79,6 +79,8 @@ class Pool:
     def promote(self, entry: Entry, now: int, frozen: bool) -> None:
         """The leader becomes a former plant if `frozen`, and otherwise a rival."""
         old, lead = self.leader, entry.deficit
+        if frozen:
+            old.core.expect(0.0)
         old.former, old.joined, old.refit, entry.former = frozen, now, -1, False
         earlier = sorted((e for e in self.entries[1:] if e.former), key=lambda e: -e.core.rows)
         dropped = [entry, *earlier[MOST_FORMER - frozen :]]

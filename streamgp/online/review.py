@@ -113,7 +113,9 @@ def review(
         # At rest at the median, since the first value may be the wrong one.
         opening = np.sort(record[span][:3], axis=0)[min(1, span.stop - span.start - 1), None]
         screens.append(screen := Screen(judge, judge.start(opening), record[span], 0))
-        screen.stray_values(np.array([centre, (high - low) / 2]), np.flatnonzero(high > low).tolist())
+        screen.stray_values(
+            np.array([centre, (high - low) / 2]), np.flatnonzero(high > low).tolist()
+        )
     spoilt = any(screen.findings for screen in screens)  # such values have ruined the judge
     for output, leader in enumerate(leaders):
         for screen in screens:

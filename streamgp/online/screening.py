@@ -134,7 +134,7 @@ class Screen:
                 back = min(smallest / _ABRUPT, abs(errors[t + end]) + limit / _ABRUPT)
                 later = max(sizes[end], typical(sizes[end : end + _FOLLOWING]) / _MAD)
                 reason = "outlier" if end and later < back else None
-            if reason and sizes[0] > self._excuse(state, output, t):
+            if reason and sizes[0] > self._excuse(state, output, t, t + end):
                 found[reason] += (t + np.flatnonzero(~np.isnan(sizes[:end]))).tolist()
                 rows[:end, output] = np.nan
                 errors[t : t + BLOCK] = rows[:, output] - judge.ahead(state, rows, 1)[:, output]
@@ -153,20 +153,20 @@ class Screen:
         """Whether nothing at all is known of one of so many samples before row t."""
         return t < lags or bool(np.isnan(self.record[t - lags : t]).all(axis=1).any())
 
-    def _excuse(self, state: State, output: int, t: int) -> float:
-        """How large the error at row t may be the model's own: the more, the rarer its inputs."""
+    def _excuse(self, state: State, output: int, t: int, stop: int) -> float:
+        """How large an error from row t to `stop` may be real: the more, the rarer the inputs."""
         if self._opens(t, self.judge.memory):
             return np.inf
         q, spread = self._outputs, self._spread[output]
         lately = max(t - max(self.judge.memory, LONG), 0)
         with np.errstate(over="ignore", invalid="ignore"):
             variance = self.judge.moments(state, self.record[t : t + 1])[1][0, output]
-        inputs = np.abs(self.record[lately : t + 1] - self._centre)[:, q:] / self._spread[q:]
+        inputs = np.abs(self.record[lately : stop + 1] - self._centre)[:, q:] / self._spread[q:]
         size = np.fmax.reduce(inputs, axis=None, initial=0.0)
-        unknown = np.isnan(inputs[-self.judge.memory :]).any()
-        for values in self.record[max(t - 2 * BLOCK, 0) : t + 1, q:].T:
+        unknown = np.isnan(self.record[t + 1 - self.judge.memory : t + 1, q:]).any()
+        for values in self.record[max(t - 2 * BLOCK, 0) : stop + 1, q:].T:
             news = np.nan_to_num(innovations(values, INPUT_FLOOR)) ** 2
-            unknown |= news[lately - t - 1 :].max() > EXTREME**2 * news.mean() + 1e-9
+            unknown |= news[-len(inputs) :].max() > EXTREME**2 * news.mean() + 1e-9
         rare = np.inf if size > EXTREME else size**2 / FAR * (size > FAR)
         return max(
             np.fmin(WILD * np.sqrt(variance), FAR * spread), max(FAR * unknown, rare) * spread

@@ -17,7 +17,7 @@ from streamgp.models.weights import Weights
 from streamgp.notices import Notice
 from streamgp.online import refits
 from streamgp.online.block import BLOCK, Block, room_in_block
-from streamgp.online.entry import Entry
+from streamgp.online.entry import MATURE, Entry
 from streamgp.online.forecast import PoolForecast
 from streamgp.online.ledger import Ledger
 from streamgp.online.live import LiveView
@@ -148,6 +148,11 @@ class Stream:
         """False for a kernel with stated hyperparameters, which is run exactly as given."""
         return self.options.kernel is None or self.options.kernel.theta is None
 
+    @property
+    def _judges_later(self) -> bool:
+        """A batch leaves bad values to a model that has seen enough to tell them from extremes."""
+        return self.batch and self.time < MATURE
+
     # Learning
 
     def extend(self, samples: Floats) -> None:
@@ -175,7 +180,7 @@ class Stream:
         if not (count := self._stop - self._first):
             return
         with single_threaded_blas():
-            leaders = self.leaders if self.tunes else []
+            leaders = self.leaders if self.tunes and not self._judges_later else []
             screened = screen_block(self._judge(), leaders, self._block())
             self.skipped += self._count_skipped(screened.record)
             self._learn(screened)
@@ -267,7 +272,8 @@ class Stream:
         with single_threaded_blas():
             if not pooled or not len(future):
                 model, state = self.snapshot()
-                return model.moments(state, future)
+                mean, variance = model.moments(state, future)
+                return mean, variance if with_variance else None
             self._write(future[0, self._count :].tolist(), self._count)
             if self._forecast[0] is not (view := self.live):
                 self._forecast = view, PoolForecast(view)
@@ -408,8 +414,9 @@ class Stream:
         found = review(self._judge(), self.leaders, sample, whole=self.batch or requested)
         for finding in found:
             sample.record[np.isin(sample.times, finding.rows), finding.signal] = np.nan
-            if requested or not (self.batch and finding.reason == "upset"):
-                self._set_aside(finding)  # a batch may yet show that its upset is most of it
+            # A batch may yet show that its upset is most of it.
+            if requested or not (self._judges_later or (self.batch and finding.reason == "upset")):
+                self._set_aside(finding)
         sample = replace(sample, scaling=standardisation(sample.record)) if found else sample
         for o in wanted:
             self.outputs[o].recount(sample, now)

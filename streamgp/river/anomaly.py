@@ -5,7 +5,7 @@ from math import isnan
 from typing import Any, Self
 
 import numpy as np
-from river import base
+from river import base, compose
 
 from streamgp.river.keys import Features, number
 from streamgp.river.narx import NARXRegressor
@@ -55,6 +55,9 @@ class ResidualAnomalyDetector(base.SupervisedAnomalyDetector):
         if isnan(target) or self._measured < self.warmup:
             return 0.0
         mean, std = self.regressor.predict_one(x or {}, return_std=True, pooled=False)
-        if (angles := self.regressor.identifier.angles).found:
+        last = (
+            self.regressor[-1] if isinstance(self.regressor, compose.Pipeline) else self.regressor
+        )
+        if (angles := last.identifier.angles).found:
             mean = angles.nearest(np.array([mean]), np.array([target])).item()
         return abs(target - mean) / std

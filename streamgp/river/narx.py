@@ -128,7 +128,9 @@ class NARXRegressor(_Dynamic, RegressorAdapter):
         Pipelines pass both options of `Identifier.predict_one` on. Before any learning the mean is
         0 and the std infinite.
         """
-        if (self._answers is not None or not self._started) and is_asked_again():
+        if (
+            self._answers is not None or self._unlabelled is not None or not self._started
+        ) and is_asked_again():
             self._answers = self._answers or {}
             if (earlier := self._answers.pop(question(x), None)) is not None:
                 return earlier if return_std else earlier[0]

@@ -21,6 +21,7 @@ _PARTS = 3
 _ROUNDS, _SLIGHT = 4, 0.2  # weights are found anew if more than a slight share was unsound
 _OWN_FOLD = 0.75  # how much a fold's own errors count in the weights of its models
 _CALIBRATION_ROWS = 2048
+_DOUBT = 0.1  # the power of its held-out error by which a member's one-step errors are raised
 
 _Key = tuple[int, Callable[[], Learner]]  # a candidate's number, and one of its makers
 
@@ -86,8 +87,8 @@ def select(
     free_run /= free_run.sum()
 
     part = data.most_telling(_CALIBRATION_ROWS)
-    ahead = _one_step_weights(models, part, int(data.scored.sum()), output)
     errors = np.array([candidates[number].error for number in numbers])
+    ahead = _one_step_weights(models, errors, part, int(data.scored.sum()), output)
     error = rms(free_run @ [candidates[number].raised for number in numbers])
     pairs = zip(free_run, models, strict=True)
     stated = sum(weight * _band(model, part, output) for weight, model in pairs if weight)
@@ -96,13 +97,19 @@ def select(
     return Selection(learners, ahead, free_run, errors, error, excess, bounded)
 
 
-def _one_step_weights(models: list[Model], part: EstimationData, rows: int, output: int) -> Floats:
-    """These errors are not held out, so each is raised to Akaike's final prediction error."""
+def _one_step_weights(
+    models: list[Model], held_out: Floats, part: EstimationData, rows: int, output: int
+) -> Floats:
+    """These errors are not held out, so each is raised to Akaike's final prediction error.
+
+    A member that ran far off on held-out data may do so in one step too, on new inputs.
+    """
     if len(models) == 1:
         return np.ones(1)
     sizes = np.array([[model.size(output)] for model in models])
     innovations = _scored([_errors(model, part, output, False) for model in models])
-    stack = Stack.of(innovations * np.exp(np.minimum(sizes / rows, 1.0)))
+    doubt = (held_out[:, None] + EXACT) ** _DOUBT
+    stack = Stack.of(innovations * np.exp(np.minimum(sizes / rows, 1.0)) * doubt / doubt.min())
     weights = stack.weights() if stack.gains_on(1) else np.eye(len(models))[0]
     weights *= weights >= _LEAST_WEIGHT
     return weights / weights.sum()

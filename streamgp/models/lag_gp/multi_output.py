@@ -116,6 +116,11 @@ class MultiOutputLearner(Core):
         if not self.pinned and self.stale >= only_if_stale * longest:
             self.reference, self.stale = self.model(), 0
 
+    @property
+    def learned_noise(self) -> float:
+        (posterior,) = self.reference.posteriors
+        return posterior.residual_noise * posterior.structure.scale**2
+
     def expect(self, noise_std: float) -> bool:
         (learner,), (earlier,) = self.learners, self.reference.posteriors
         variance = (noise_std / earlier.structure.scale) ** 2
