@@ -4,7 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from math import isfinite, isnan, nan
+from math import isnan, nan
 from typing import NamedTuple
 
 from streamgp.records.chosen import ChosenColumns
@@ -12,7 +12,7 @@ from streamgp.records.layout import read_head
 from streamgp.records.rows import RowParser
 from streamgp.records.tables import Hints
 from streamgp.records.text import line_table
-from streamgp.signals.arrays import LARGEST_VALUE
+from streamgp.signals.arrays import LARGEST_VALUE, as_signals
 from streamgp.signals.grid import FIRST_STAMPS
 from streamgp.signals.timeline import Timeline
 
@@ -113,10 +113,8 @@ class Feed:
                 if (cells := parser.cells(line, number)) is None:
                     continue
                 values = parser.values(cells, number)
-                if not sum(map(abs, values)) <= LARGEST_VALUE:
-                    values = [value if isfinite(value) else nan for value in values]
-                    if any(abs(value) > LARGEST_VALUE for value in values):
-                        raise ValueError(f"line {number} has a value beyond ±{LARGEST_VALUE:g}")
+                if any(abs(value) > LARGEST_VALUE for value in values):  # infinities become gaps
+                    values = as_signals(values, f"line {number}").values.ravel().tolist()
             except ValueError as error:
                 self._on_error(error)
                 values, cells = [nan] * len(parser.columns), []

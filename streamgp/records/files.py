@@ -120,14 +120,14 @@ class RecordReader:
 
     def _chosen_rows(self, parser: RowParser) -> Iterator[Block]:
         """Without the empty ones: the times or the numbers of the others show the gaps."""
-        rows, count = self._rows, 0
+        rows, is_empty = self._rows, True
         for block in self._table.blocks(parser):
             first = parser.rows - len(block)
             block = block[max(rows.start - first, 0) : rows.stop - first]
-            if not (finite := np.isfinite(block)).all():
+            if np.count_nonzero(finite := np.isfinite(block)) < block.size:
                 block = np.where(finite, block, np.nan)[finite[:, :-1].any(axis=1)]
             if len(block):
-                count += len(block)
+                is_empty = False
                 yield block
             if parser.rows >= rows.stop:
                 break
@@ -137,7 +137,7 @@ class RecordReader:
             raise ValueError(
                 f"no rows are chosen: they start at {rows.start}, of {parser.rows} read"
             )
-        if not count:
+        if is_empty:
             raise ValueError("the chosen columns hold no numbers")
 
 

@@ -94,7 +94,8 @@ class Clock:
                 rest = _NANOSECONDS.findall("\n".join(cells).replace(",", "."))
                 seconds = [(moment - first).total_seconds() for moment in map(_iso, cells)]
                 if len(rest) in (0, len(cells)):
-                    return seconds + np.array([f"0.{each}" for each in rest] or ["0"], float) / 1e6
+                    digits = np.array(rest or [""], "S3").view(np.uint8).reshape(-1, 3) & 15
+                    return seconds + digits @ [1e-7, 1e-8, 1e-9]
         return np.array([self.seconds(text) if text else nan for text in map(as_text, cells)])
 
     def seconds(self, cell: str) -> float:

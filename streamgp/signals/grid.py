@@ -29,9 +29,9 @@ def most_samples(rows: int) -> int:
     return _SPARE_SAMPLES + _SAMPLES_A_ROW * rows
 
 
-def is_newest_first(times: Block) -> bool:
-    steps = np.diff(times[~np.isnan(times)])
-    return bool((steps < 0).sum() > (steps > 0).sum())
+def direction(times: Block) -> int:
+    """The step of a slice that puts them oldest first: -1 if most of them fall, and else 1."""
+    return -1 if np.sign(np.diff(times[~np.isnan(times)])).sum() < 0 else 1
 
 
 def usual_step(times: Block) -> float | None:
@@ -56,15 +56,15 @@ class Grid:
     Rows with one stamp are one sample, in which each signal's last value counts. Only the first
     stamp may stand for two: that is how loggers note the rest before a step at time zero.
 
-    precise: whether `step` is known well enough to notice a small change of rate.
+    seen: from how many times `step` was found. Only many show a small change of rate.
     subject, advice: how a message on times that fit no grid begins and ends.
     last_time: that of the sample before the first, if there was one.
     """
 
     def __init__(
-        self, step: float, precise: bool, subject: str, advice: str, last_time: float = math.nan
+        self, step: float, seen: int, subject: str, advice: str, last_time: float = math.nan
     ) -> None:
-        self.step, self._precise, self._last_time = step, precise, last_time
+        self.step, self._precise, self._last_time = step, seen > DRIFT_STEPS, last_time
         self._subject, self._advice = subject, advice
         self.length = 0  # samples so far
         self.absent = self.repeated = self.replaced = 0  # no row; merged rows; those that differed
@@ -139,8 +139,8 @@ class Grid:
 
 def spread(values: Block, slots: Slots, start: int, size: int = CHUNK_ROWS) -> Iterator[Block]:
     """Yield the samples from number `start` on, `size` at a time, with NaN where no row falls."""
-    end = int(slots[-1]) + 1
-    if slots[0] == start == end - len(slots) and (end == start + 1 or np.diff(slots).all()):
+    end = slots.item(-1) + 1
+    if slots.item(0) == start == end - len(slots) and (end == start + 1 or np.diff(slots).all()):
         yield values
         return
     for first in range(start, end, size):

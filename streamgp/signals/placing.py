@@ -13,7 +13,7 @@ from streamgp.signals.grid import (
     Block,
     Grid,
     Slots,
-    is_newest_first,
+    direction,
     same_rate,
     spread,
     usual_step,
@@ -67,7 +67,7 @@ def place(
     """
     if stamps is None or np.isnan(stamps.seconds).all():
         return Placed(values)
-    order = slice(None, None, -1 if is_newest_first(stamps.seconds) else 1)
+    order = slice(None, None, direction(stamps.seconds))
     times, values = stamps.seconds[order], values[order]
     earlier = np.zeros(0) if after is None else after.since(stamps.origin)
     follows = not len(earlier) or earlier[-1] <= np.nanmin(times)
@@ -84,7 +84,7 @@ def place(
             + _ADVICE
         )
     last = earlier[-1] if follows and len(earlier) else np.nan
-    grid = Grid(step or 1.0, len(times) > DRIFT_STEPS, "time", _ADVICE, last)
+    grid = Grid(step or 1.0, len(times), "time", _ADVICE, last)
     slots = grid.slots(times, values, np.arange(len(times))[order])
     if grid.replaced:
         text = f"{grid.replaced} rows repeat a time with other values; the last of each counts"
@@ -102,5 +102,4 @@ def starting_rows(placed: Placed, stamps: Stamps | None, count: int, own: Stamps
         at = order[np.searchsorted(stamps.seconds[order], times - tolerance).clip(0, len(rows) - 1)]
         if (np.abs(stamps.seconds[at] - times) <= tolerance).all():
             return rows[at]
-    first = np.sort(rows)[:count]
-    return first[::-1] if own is not None and is_newest_first(own.seconds) else first
+    return np.sort(rows)[:count][:: direction(own.seconds) if own else 1]

@@ -8,7 +8,7 @@ import numpy as np
 from streamgp.signals.arrays import as_signals, check_lengths
 from streamgp.signals.checks import checked_number
 from streamgp.signals.frames import stamps_of, take_apart
-from streamgp.signals.grid import Block, Slots, is_newest_first, most_samples
+from streamgp.signals.grid import Block, Slots, direction, most_samples
 
 Readings = tuple[Block, Block]  # one signal's times and values
 _NEARLY_TWO = 1.95  # steps: readings this far apart have lost one between them
@@ -80,7 +80,7 @@ def on_even_grid(
 
 
 def _in_order(times: Block, values: Block) -> Readings:
-    known = np.flatnonzero(~np.isnan(times + values))[:: -1 if is_newest_first(times) else 1]
+    known = np.flatnonzero(~np.isnan(times + values))[:: direction(times)]
     order = known[np.argsort(times[known], kind="stable")]
     return times[order], values[order]
 

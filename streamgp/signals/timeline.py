@@ -8,16 +8,7 @@ from tempfile import TemporaryFile
 import numpy as np
 
 from streamgp.signals.clocks import TimeColumn
-from streamgp.signals.grid import (
-    DRIFT_STEPS,
-    FIRST_STAMPS,
-    JITTER,
-    Block,
-    Grid,
-    is_newest_first,
-    spread,
-    usual_step,
-)
+from streamgp.signals.grid import FIRST_STAMPS, JITTER, Block, Grid, direction, spread, usual_step
 from streamgp.signals.resampling import on_even_grid
 from streamgp.signals.spool import put_aside, take_back
 
@@ -47,16 +38,17 @@ class Timeline:
 
     def even(self, blocks: Iterator[Block], first_row: int, lookahead: int) -> Iterator[Block]:
         """Yield the signals oldest first, with gaps. `lookahead` rows may be held back."""
-        head, wanted, length = [next(blocks)], max(lookahead, FIRST_STAMPS), 0
+        head, wanted = [next(blocks)], max(lookahead, FIRST_STAMPS)
         while self._column and sum(map(len, head)) < wanted and (more := list(islice(blocks, 1))):
             head += more
         grid = self._grid = self._begin(np.concatenate([each[:, -2] for each in head])[:wanted])
         blocks = _reversed(chain(head, blocks)) if self._newest_first else chain(head, blocks)
+        start = 0 if grid else first_row
         for block in _whole_stamps(blocks) if grid and lookahead > 1 else blocks:
             values, numbers = block[:, self._signals], block[:, -1].astype(np.int64)
-            slots = grid.slots(block[:, -2], values, numbers) if grid else numbers - first_row
-            yield from spread(values, slots, length)
-            length = slots[-1] + 1
+            slots = grid.slots(block[:, -2], values, numbers) if grid else numbers
+            yield from spread(values, slots, start)
+            start = slots.item(-1) + 1
 
     def resampled(self, blocks: Iterator[Block], seconds: float, inputs: int) -> Block:
         """The whole record on a new grid. Its first signals are so many `inputs`."""
@@ -121,15 +113,15 @@ class Timeline:
             raise ValueError(
                 f"the time column {column.name!r} has fewer than two values; see --no-time"
             )
-        self.has_clock, self._newest_first = True, is_newest_first(times)
-        times = times[:: -1 if self._newest_first else 1]
+        self.has_clock, self._newest_first = True, direction(times) < 0
+        times = times[:: direction(times)]
         self._unit, self.source = column.unit_in_seconds(known[0])
         self._doubt, is_likely = column.days_in_doubt(known)
         if is_likely:
             raise ValueError(f"{self._doubt}; give --time-unit d or s")
         step = usual_step(times) or 1.0
         self.sample_time = self._unit and (usual_step(times * self._unit) or self._unit)
-        return Grid(step, len(known) > DRIFT_STEPS, f"time in column {column.name!r}", self._advice)
+        return Grid(step, len(known), f"time in column {column.name!r}", self._advice)
 
 
 def _reversed(blocks: Iterator[Block]) -> Iterator[Block]:
