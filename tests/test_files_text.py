@@ -140,6 +140,21 @@ def test_the_decimal_mark_may_first_appear_far_down(read):
     assert_array_equal(read("u;y\n" + "0;0\n" * 100 + "0,5;1,250\n")[-1], [0.5, 1.25])
 
 
+def test_a_doubtful_comma_far_down_names_its_line_even_if_bad_rows_are_gaps(read):
+    with pytest.raises(ValueError, match=r"line 102: the comma in '1,234' may mark"):
+        read("u\ty\n" + "0\t0\n" * 100 + "1,234\t2\n", hints=Hints(keep_going=True))
+
+
+def test_a_total_under_a_single_tag_is_counted_once(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text(
+        "time,tag,value\n" + "".join(f"{n},a,{n}.5\n" for n in range(9)) + "Total,,40\n"
+    )
+    reader = RecordReader(path, [], ["value"])
+    assert len(reader.read().y) == 9
+    assert reader.notes == ["rows of totals are left out: 1 (line 11)"]
+
+
 def test_a_comma_that_may_mark_thousands_needs_a_hint(read):
     text = "u\ty\n1,234\t998\n2,500\t1,002\n"
     with pytest.raises(ValueError, match=r"'1,234' may mark decimals or thousands"):

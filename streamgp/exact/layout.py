@@ -57,9 +57,8 @@ class Layout:
 
     def windows(self, table: Floats) -> tuple[Floats, Ints]:
         """The window of each sample, and the samples whose window touches no gap."""
-        lags = self.options.lags
-        gaps = lag_windows(np.isnan(table[:-1]).any(axis=1, keepdims=True), lags)
-        return lag_windows(table[:-1], lags), np.flatnonzero(~gaps.any(axis=(1, 2)))
+        windows = lag_windows(table[:-1], self.options.lags)
+        return windows, np.flatnonzero(~np.isnan(windows.sum(axis=(1, 2))))
 
     def check_free_run(self, record: Floats, known: int) -> None:
         """Refuse a gap that a run after `known` samples would feed back for ever."""

@@ -25,6 +25,8 @@ class ArrayTable(Table):
         layout = Layout("", len(columns), labels[:1], 0, sample, labels, {})
         super().__init__(layout, hints, self._lines, length)
         self.lengths = [length or len(column) for column in columns]
+        self.numeric |= {n for n, kind in enumerate(self.kinds) if kind in "biuf"}
+        self.numeric -= {n for n, name in enumerate(self.names) if name.startswith("__index_level")}
 
     def batches(self, columns: Sequence[int], time: int | None) -> Iterator[dict[int, np.ndarray]]:
         lengths = {self.names[n]: len(self._columns[n]) for n in columns}
@@ -35,21 +37,12 @@ class ArrayTable(Table):
 
     def blocks(self, parser: RowParser) -> Iterator[Block]:
         for n in {n for n in parser.columns if self.kinds[n] not in "biuf"} - set(parser.stamp):
-            if n in self.numeric_columns() or not self.sample(n):
+            if n in self.numeric or not self.sample(n):
                 return super().blocks(parser)  # numbers that are stored as text
             kind = self._columns[n].dtype
             raise ValueError(f"column {self.names[n]!r} must hold real numbers, not {kind}")
         needed = list({*parser.columns, *parser.stamp})
         return map(parser.typed_block, self.batches(needed, parser.time))
-
-    def numeric_columns(self) -> list[int]:
-        typed = {n for n, kind in enumerate(self.kinds) if kind in "biuf"}
-        index = {n for n, name in enumerate(self.names) if name.startswith("__index_level_")}
-        return sorted(typed.union(super().numeric_columns()) - index)
-
-    def within(self, label: str) -> tuple[str, str]:
-        structure, point, field = label.rpartition(".")
-        return structure + point, field
 
     def _lines(self) -> Iterator[Line]:
         batches = self.batches(range(self.width), None)

@@ -84,7 +84,7 @@ def to_number(cell: str, decimal: str) -> float:
     raise ValueError(f"{cell[:40]!r} is not a number{cause}")
 
 
-def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
+def decimal_mark(cells: Iterable[str], separator: str, where: str = "") -> str | None:
     """The decimal mark that these cells use, or None if they are all whole numbers."""
     marked = []
     for cell in cells:
@@ -99,6 +99,6 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     if separator == ";":  # spreadsheets turn to semicolons where the comma is the decimal mark
         return ","
     raise ValueError(
-        f"the comma in {with_comma[0]!r} may mark decimals or thousands; "
+        f"{where}the comma in {with_comma[0]!r} may mark decimals or thousands; "
         "give --decimal , or --decimal ."
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from streamgp.records.arrays import ArrayTable
 from streamgp.records.tables import Table
 from streamgp.signals.clocks import TimeColumn, as_clock
 from streamgp.signals.units import SPOILT, split_time_unit
@@ -20,7 +21,7 @@ class ChosenColumns:
             raise ValueError("no columns were chosen")
         if twice := [name for name, number in u + y if named.count(number) > 1]:
             raise ValueError(f"column {twice[0]!r} is chosen twice")
-        free = [n for n in table.numeric_columns() if _is_free(table, n, named)] if others else []
+        free = [n for n in sorted(table.numeric) if _is_free(table, n, named)] if others else []
         u = [(table.names[number], number) for number in free] + u
         self.input_names, self.output_names = (tuple(name for name, _ in side) for side in (u, y))
         self.numbers, self.time = free + named, find_time(table, time, named)
@@ -31,21 +32,22 @@ class ChosenColumns:
 def find_time(table: Table, time: str | int | bool, chosen: Sequence[int]) -> TimeColumn | None:
     """The column that is named, or with True the likeliest beside the `chosen` ones."""
     # In a file of structures, a signal's time is in its own structure or around it.
-    own = table.names[chosen[0]] if chosen else ""
-    found = [
-        (rank, -len(structure), n, label, proof)
-        for labels in table.headers or [[""] * table.width]
-        for n, (structure, label) in enumerate(map(table.within, labels))
-        if time is True and own.startswith(structure) and _is_free(table, n, chosen)
-        for rank, proof in as_clock(label, table.unit(n, label), table.is_dated(n), table.sample(n))
-    ]
-    if not isinstance(time, bool):
-        found = [(0, 0, n, table.within(table.names[n])[1], "") for _, n in table.find(time)]
+    own, is_nested = table.names[chosen[0]] if chosen else "", isinstance(table, ArrayTable)
+    stated = None if isinstance(time, bool) else table.find(time)[0][1]
+    found: list[tuple[int, int, int, str, str]] = []
+    for labels in table.headers or [[""] * table.width]:
+        for n, label in enumerate(labels):
+            structure, point, label = label.rpartition(".") if is_nested else ("", "", label)
+            if n == stated and not found:
+                found.append((0, 0, n, label, ""))
+            elif time is True and own.startswith(structure + point) and _is_free(table, n, chosen):
+                reasons = as_clock(label, table.unit(n, label), n in table.dated, table.sample(n))
+                found += [(rank, -len(structure), n, label, proof) for rank, proof in reasons]
     if not found:
         return None
     *_, number, label, proof = min(found)
     unit = table.hints.time_unit or split_time_unit(label)[1] or table.unit(number, label)
-    dated = table.is_dated(number) or bool(table.hints.time_format)
+    dated = number in table.dated or bool(table.hints.time_format)
     return TimeColumn(number, table.names[number], unit, dated, proof)
 
 

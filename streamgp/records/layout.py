@@ -99,14 +99,14 @@ def read_head(lines: Iterator[str], n_rows: int = SAMPLE_ROWS) -> list[str]:
 def detect_layout(head: Sequence[str], separator: str | None = None) -> Layout:
     """The layout of a text table that starts with the lines `head`."""
     separator = separator or _separator(head)
-    rows = [[] if is_comment(line) else split(line, separator) for line in head]
+    comments = {number for number, line in enumerate(head) if is_comment(line)}
+    rows = [[] if n in comments else split(line, separator) for n, line in enumerate(head)]
     width = _columns(rows)[0]
     for number, line in enumerate(head):
-        if is_comment(line) or not any(map(is_value, rows[number])):
+        if not any(map(is_value, rows[number])):
             labels = _labels(line, separator, width)
-            if not is_comment(line) or (len(labels) >= width and not any(map(is_value, labels))):
+            if number not in comments or (len(labels) >= width and not any(map(is_value, labels))):
                 rows[number] = labels
-    comments = {number for number, line in enumerate(head) if is_comment(line)}
     layout = arrange(rows, separator, comments)
     # A setting may also be a remark, or a line of words between spaces.
     remarks = [

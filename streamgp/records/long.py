@@ -60,8 +60,8 @@ def _shape(table: Table, wanted: Sequence[str], time: str | int | bool) -> Shape
         return None
     if stated:
         return Shape(table, clock, *(table.find(each)[0][1] for each in stated))
-    others = [n for n in range(table.width) if n != clock.number and not table.is_dated(n)]
-    numeric = [n for n in table.numeric_columns() if n in others]
+    others = [n for n in range(table.width) if n != clock.number and n not in table.dated]
+    numeric = [n for n in others if n in table.numeric]
     keys, names = set(map(folded, wanted)), list(map(bare_name, table.names))
     texts = [n for n in others if n not in numeric and table.sample(n)]
     tags = [n for n in texts if keys & set(map(bare_name, table.sample(n)))]
@@ -131,12 +131,11 @@ def _read(shape: Shape, keys: set[str], all_tags: bool) -> tuple[Block, dict[str
     for number, line in table.lines():
         if not (cells := parser.cells(line, number)) or not (name := cells[tag]):
             continue
-        is_new = name not in codes
-        if is_new and (all_tags or keys & {folded(name), bare_name(name)}):
+        if name not in codes and (all_tags or keys & {folded(name), bare_name(name)}):
             codes[name] = len(units)
             units[name] = "".join(cells[n] for n in unit[:1] if n < len(cells))
-        elif is_new and len(codes) < _MOST_TAGS:
-            codes[name] = None
+        elif len(codes) < _MOST_TAGS:
+            codes.setdefault(name, None)
         if (code := codes.get(name)) is not None:
             flags = [cells[n] for n in quality if n < len(cells) and text.is_status(cells[n])]
             cells[value] = flags[0] if flags else cells[value]

@@ -113,7 +113,7 @@ class RowParser:
             cell, clock = cells[column], column == self.time and self.clock
             if self.decimal is None and not (clock or cell.isdecimal()):
                 chosen = [cells[n] for n in self.columns]
-                self.decimal = text.decimal_mark(chosen, self.layout.separator)
+                self.decimal = text.decimal_mark(chosen, self.layout.separator, f"line {number}: ")
             try:
                 if clock and not text.is_gap(cell):
                     values.append(clock.seconds(" ".join([cells[n] for n in self.stamp])))

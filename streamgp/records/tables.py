@@ -49,6 +49,9 @@ class Table:
     def __post_init__(self) -> None:
         self.headers, self.width = self.layout.headers, self.layout.width
         self.sample, self.tally = self.layout.filled, Tally()
+        # The columns that hold numbers, and those that hold dates, times of day or durations.
+        self.numeric = {n for n in range(self.width) if _mostly(is_reading, self.sample(n))}
+        self.dated = {n for n in range(self.width) if _mostly(is_time, self.sample(n))}
         self.lengths = [self.length] * self.width  # of the columns, which in arrays may differ
         self.names = [  # a column that has none of its own is known by its number
             label if label and self.headers[0].count(label) == 1 else str(number)
@@ -61,27 +64,15 @@ class Table:
         while batch := list(islice(lines, self.lookahead)):
             yield parser.parse_block(batch)
 
-    def numeric_columns(self) -> list[int]:
-        """The columns that hold numbers, as opposed to text, dates or nothing."""
-        return [n for n in range(self.width) if _mostly(is_reading, self.sample(n))]
-
-    def is_dated(self, column: int) -> bool:
-        """Whether the column holds dates, times of day or durations."""
-        return _mostly(is_time, self.sample(column))
-
     def stamp_columns(self, time: int) -> list[int]:
         """The columns that make up a date and time; none if `time` holds numbers."""
         first = "".join(self.sample(time)[:1])
-        if not (self.is_dated(time) or self.hints.time_format or (first and not is_number(first))):
+        if not (time in self.dated or self.hints.time_format or (first and not is_number(first))):
             return []
         # Times of day alone would hide the days that are absent.
-        beside = [n for n in (time - 1, time + 1) if 0 <= n < self.width and self.is_dated(n)]
+        beside = [n for n in (time - 1, time + 1) if n in self.dated]
         days = [n for n in beside if ":" not in "".join(self.sample(n))]
         return [*days[: ":" in first[:3] and not self.hints.time_format], time]
-
-    def within(self, label: str) -> tuple[str, str]:
-        """The structure that a column is part of, such as "run.", and its own name."""
-        return "", label
 
     def unit(self, column: int, name: str) -> str:
         """From the brackets of the label that goes by `name`, the row below it, or a setting."""

@@ -36,11 +36,9 @@ class TextTable(Table):
         self._source, self.hints = source, hints
         with self._open() as file:
             self._head = read_head(_rows(file, hints))
-        layout, length = detect_layout(self._head, hints.separator), None
-        if isinstance(source, Path):
-            body = self._head[layout.start :]
-            rest = source.stat().st_size - sum(map(len, self._head))
-            length = round(len(body) * (1 + rest / sum(map(len, body))))
+        layout = detect_layout(self._head, hints.separator)
+        body, size = self._head[layout.start :], isinstance(source, Path) and source.stat().st_size
+        length = round(size * len(body) / sum(map(len, body))) or None
         super().__init__(layout, hints, self._lines, length)
 
     def blocks(self, parser: RowParser) -> Iterator[Block]:

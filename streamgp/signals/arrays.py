@@ -74,8 +74,7 @@ def _numbers(data: Any, role: str) -> Block:
     except ValueError:
         raise ValueError(f"{role} has rows of unequal length") from None
     if given.dtype.kind == "O":
-        cells = [_number(cell, role) for cell in given.ravel()]
-        return np.array(cells, dtype=float).reshape(given.shape)
+        given = np.reshape([_number(cell, role) for cell in given.flat], given.shape)
     if given.dtype.kind not in "biuf":
         kind = {"U": "text", "S": "text", "c": "complex numbers"}.get(given.dtype.kind, given.dtype)
         raise ValueError(f"{role} must hold real numbers, not {kind}")
