@@ -20,7 +20,9 @@ def install(model, members, weights, learned=False):
     entries = Entry.split(core_of(model), members, weights, ones, stream.time)
     for output, entry in zip(stream.outputs, entries, strict=True):
         teacher = replace(entry, core=entry.core.copy())
-        teacher.catch_up(start, latest, stream.time * learned, len(stream.lead), 1.0)
+        teacher.catch_up(
+            start, latest, stream.time * learned, len(stream.lead), model.options.forgetting
+        )
         pool = Pool(
             [replace(teacher, core=entry.core), *output.pool.entries[1:]], output.pool.driven
         )

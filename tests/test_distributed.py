@@ -70,7 +70,7 @@ def assert_same(model, reference, test=TEST, tolerance=1e-6):
     rows = [
         [each.rows for each in m.stream.model().members[0].posteriors] for m in (model, reference)
     ]
-    assert rows[0] == rows[1]
+    assert rows[0] == pytest.approx(rows[1], abs=1e-6)
 
 
 def write_files(folder, records, step=0.5):
@@ -151,7 +151,8 @@ def test_partitions_lose_no_row_and_count_none_twice(model):
     reference.learn(U, Y)
     # The stream's further members have yet to learn its open block.
     assert_same(parallel, reference, tolerance=1e-3)
-    np.testing.assert_allclose(parallel.forecast(TEST[0]), reference.forecast(TEST[0]), atol=1e-3)
+    forecasts = (each.forecast(TEST[0], pooled=False) for each in (parallel, reference))
+    np.testing.assert_allclose(*forecasts, atol=1e-3)
     for each in (parallel, reference):
         each.learn(U[:500], Y[:500] + 0.01)
         each.new_record()

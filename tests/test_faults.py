@@ -102,9 +102,10 @@ def test_the_first_plant_is_whole_after_any_number_of_upsets(model):
 
 def test_the_whole_model_returns_with_an_input_that_was_lost(model):
     u, y = PLANT.record(2200, np.random.default_rng(1))
-    u[100:1190] = -9999.0
+    u[100:1190], before = -9999.0, PLANT.error(model)
     model.learn(u, y)
-    assert noticed(model, "no output answered: 9100-") and noticed(model, "returned")
+    assert noticed(model, "no output answered: 9100-") and PLANT.error(model) < 1.1 * before
+    assert model.stream.leaders[0].core.rows > 9500
 
 
 def test_a_change_in_one_region_leaves_what_was_learned_of_another():

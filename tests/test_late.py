@@ -120,7 +120,7 @@ def test_waiting_samples_survive_new_inputs_merges_and_refits(trained):
     model.add_inputs(["spare"])
     model.learn_one([0.0, 1.0], None)
     model.learn_late(y[31], 9)
-    assert model.predict_one([0.0, 1.0], return_std=True)[1] < 2 * NOISE
+    assert model.predict_one([0.0, 1.0], return_std=True, pooled=False)[1] < 2 * NOISE
     model.refit()
     assert len(model.stream.kept) == model.n_samples == 1065
 

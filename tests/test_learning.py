@@ -105,7 +105,8 @@ def test_memory_levels_off_over_a_million_samples_with_gaps_idling_and_repeats()
         sizes.append(len(pickle.dumps(model)))
         traced.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert max(sizes[10:]) < 1.3 * max(sizes[:5])
+    # A refit may choose a larger model than the last, and the next one a smaller.
+    assert np.median(sizes[10:]) < 1.3 * max(sizes[:5]) and max(sizes) < 1.5 * max(sizes[:5])
     assert traced[-1] < max(traced[:10]) + 1e6
     assert one_step_error(model) < 1.5 * NOISE
 
@@ -156,7 +157,8 @@ def test_a_wild_outlier_does_no_lasting_harm(at, signal, size):
     signals[signal][at] += size
     model = learned(*signals)
     assert one_step_error(model) < 1.1 * NOISE
-    assert model.predict_one(0.0, return_std=True)[1] < 1.2 * NOISE
+    assert model.predict_one(0.0, return_std=True, pooled=False)[1] < 1.2 * NOISE
+    assert model.predict_one(0.0, return_std=True)[1] < 1.4 * NOISE
 
 
 @pytest.mark.parametrize("signal", [0, 1])
@@ -247,7 +249,9 @@ def test_more_noise_widens_the_bands_and_is_no_new_plant():
     )
     model = learned(u, y)
     assert "new plant" not in [entry.outcome for entry in model.history]
-    assert model.predict_one(0.0, return_std=True)[1] == pytest.approx(4 * NOISE, rel=0.15)
+    for pooled, tolerance in ((False, 0.15), (True, 0.25)):  # the pool's follows a few errors
+        std = model.predict_one(0.0, return_std=True, pooled=pooled)[1]
+        assert std == pytest.approx(4 * NOISE, rel=tolerance)
 
 
 @pytest.mark.parametrize("idle_noise", [0.0, NOISE])

@@ -103,7 +103,8 @@ def test_the_schema_is_documented_and_names_no_class(model, tmp_path):
 def test_another_search_tier_is_rebuilt(search, tmp_path):
     model = Identifier().fit(*plant(600))
     rebuilt = loaded(manifest_of(model, tmp_path) | {"search": search}, tmp_path)
-    assert np.array_equal(rebuilt.forecast(U, return_std=True), model.forecast(U, return_std=True))
+    forecasts = (each.forecast(U, return_std=True, pooled=False) for each in (rebuilt, model))
+    assert np.array_equal(*forecasts)
     assert rebuilt.history == model.history
     rebuilt.learn(*plant(1000, 1))
     assert len(rebuilt.history) > len(model.history) and one_step_error(rebuilt) < 1.15 * NOISE

@@ -177,7 +177,8 @@ def test_mistakes_are_named(model, tmp_path):
     model.save(path)
     with pytest.raises(ValueError, match="no monitor"):
         Monitor.load(path)
-    monitor.update(0.0, 0.0)
+    for _ in range(100):  # past its warm-up
+        monitor.update(0.0, 0.0)
     monitor.save(path)
     saved = storage.read(path)
     for key, value in {

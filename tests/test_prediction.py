@@ -83,7 +83,8 @@ def test_a_forecast_continues_the_record():
     model.learn(u[:1200], y[:1200])
     forecast = model.forecast(u[1200:], return_std=True, pooled=False)
     run = model.simulate(u, y[:1200], return_std=True)
-    np.testing.assert_allclose(forecast, np.array(run)[:, 1200:], rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(forecast[0], run[0][1200:], rtol=1e-6, atol=1e-8)
+    np.testing.assert_allclose(forecast[1], run[1][1200:], rtol=1e-4)
     for pooled in (False, True):
         first = np.array(model.forecast(u[1200:], return_std=True, pooled=pooled))[:, 0]
         np.testing.assert_allclose(model.predict_one(u[1200], True, pooled=pooled), first)

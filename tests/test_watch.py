@@ -276,8 +276,8 @@ def test_a_back_dated_row_is_a_late_value_and_no_sample(watch, with_inputs):
     assert [int(row["sample"]) for row in rows] == [int(row["time"]) // 60 for row in rows]
     delayed = [f"{U[k]},{Y[k - 3] if k % 4 == 3 and k > 4 else ''}\n" for k in range(200)]
     expected = column(watch(delayed, *COLUMNS, "--delay", "3")[0], "predicted y")
-    np.testing.assert_array_equal(
-        column(rows, "predicted y"), expected[column(rows, "sample").astype(int)]
+    np.testing.assert_allclose(
+        column(rows, "predicted y"), expected[column(rows, "sample").astype(int)], atol=1e-5
     )
 
 

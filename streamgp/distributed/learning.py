@@ -133,8 +133,8 @@ def _fit(
     merged = holding(model, stream, _learned(model, stream, partitions, workers))
     with single_threaded_blas():
         data = merged.stream.kept.sample(len(stream.outputs))
-        for output, tuned in zip(merged.stream.outputs, stream.leaders, strict=True):
-            output.pool.keep_better_mean(tuned, data)
+        for each, tuned in zip(merged.stream.outputs, stream.leaders, strict=True):
+            each.pool.keep_better_mean(tuned, data)
     return merged
 
 

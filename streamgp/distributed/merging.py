@@ -74,7 +74,10 @@ def holding(model: Identifier, stream: Stream, share: Share) -> Identifier:
     excerpt, q = share.excerpt, len(stream.outputs)
     with single_threaded_blas():
         parts = zip(stream.outputs, share.entries, share.ledgers, strict=False)
-        outputs = [each.holding(*given, excerpt.length, model.options) for each, *given in parts]
+        outputs = [
+            each.holding(entry, ledger, excerpt.length, model.options)
+            for each, entry, ledger in parts
+        ]
     merged = replace(
         stream.saved(),
         outputs=outputs,

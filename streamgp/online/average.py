@@ -68,9 +68,8 @@ def _predict(state: Average, filters: Filters, t: int) -> None:
     record, (outputs, _, entries), layers = state.record, state.scores.shape, state.columns.size
     same = state.rows[_PREPARED] == t
     for signal in range(outputs, record.shape[1]):
-        value = (
-            record[t - 1, signal] if np.isnan(state.given[t, signal]) else state.given[t, signal]
-        )
+        value = state.given[t, signal]
+        value = record[t - 1, signal] if np.isnan(value) else value
         same, record[t, signal] = same and record[t, signal] == value, value
     if same:
         return
@@ -85,14 +84,10 @@ def _predict(state: Average, filters: Filters, t: int) -> None:
                 mean, leverage = linear.predict(filters, record, t, o, e - layers)
                 own[FACTOR, e] = 1.0 + leverage
             own[PREDICTED, e], own[SHARE, e] = mean, -np.inf
-            if (
-                abs(mean) < 1e100
-                and state.optimism[o, e] > 0
-                and (t > state.rows[_SCORED] or not e)
-            ):
-                share = -2 * np.log(own[RECENT, e]) - np.log(
-                    own[LONG_RUN, e] * (1 + leverage / DETERMINED)
-                )
+            scored = state.optimism[o, e] > 0 and (t > state.rows[_SCORED] or not e)
+            if scored and abs(mean) < 1e100:
+                doubt = 1 + leverage / DETERMINED
+                share = -2 * np.log(own[RECENT, e]) - np.log(own[LONG_RUN, e] * doubt)
                 own[SHARE, e], best = share, max(best, share)
         total = mean = recent = long_run = spread = 0.0
         for e in range(entries):
@@ -127,9 +122,8 @@ def _learn(state: Average, filters: Filters, t: int) -> None:
         for k, discount in enumerate(DISCOUNTS):
             state.counts[o, k] = discount * state.counts[o, k] + 1.0
             for e in range(entries):
-                error = (value - own[PREDICTED, e]) ** 2 * (
-                    state.optimism[o, e] if t < state.first else 1.0
-                )
+                optimism = state.optimism[o, e] if t < state.first else 1.0
+                error = optimism * (value - own[PREDICTED, e]) ** 2
                 own[k, e] = discount * own[k, e] + (error if error < 1e250 else 1e250) + 1e-300
         for f in range(entries - layers):
             linear.learn(filters, record, t, o, f)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from streamgp.compiled import Floats
-from streamgp.online.block import Block
+from streamgp.online.block import BLOCK, Block
 from streamgp.online.entry import Entry
-from streamgp.online.ledger import Ledger
 from streamgp.online.review import Screened
 from streamgp.online.screening import Finding
 from streamgp.online.stream import Stream
@@ -22,7 +21,7 @@ class Batch(Stream):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._run: Block | None = None
-        self._segment, self._start, self._learning = self.lead[:0], 0, False
+        self._segment, self._start, self._share = self.lead[:0], 0, 0.0
 
     @classmethod
     def at(cls, time: int, options: Options, signals: int, leaders: Sequence[Entry]) -> Any:
@@ -32,51 +31,35 @@ class Batch(Stream):
 
     def follow(self, values: Floats) -> None:
         """Let a segment (n, S) set the states, and learn nothing."""
-        self._take(values, learning=False)
-        self.skipped, self.age, self.input_ledgers = (
-            0,
-            self.time,
-            [Ledger() for _ in self.input_ledgers],
-        )
-        for output in self.outputs:
-            output.ledger = Ledger()
+        self.learn(values, share=0.0)
+        self.skipped, self.age = 0, self.time
+        for ledger in self.ledgers:
+            ledger.by_reason = {}
 
-    def learn(self, values: Floats) -> Floats:
+    def learn(self, values: Floats, share: float = 1.0) -> Floats:
         """Learn a segment, and return it without its bad values."""
-        self._take(values, learning=True)
-        return self._segment
-
-    def _take(self, values: Floats, learning: bool) -> None:
-        self._segment, self._start, self._learning = values.copy(), self.time, learning
+        self._segment, self._start, self._share = values.copy(), self.time, share
         self.extend(values)
         self.close_block()
-        self._flush()
+        return self._segment
 
     def _set_aside(self, finding: Finding) -> None:
         super()._set_aside(finding)
-        self._segment[finding.rows[finding.rows >= self._start] - self._start, finding.signal] = (
-            np.nan
-        )
+        rows = finding.rows - self._start
+        self._segment[rows[rows >= 0], finding.signal] = np.nan
 
     def _learn(self, screened: Screened) -> None:
-        block, weights = screened.block, np.ones(len(self.outputs)) * self._learning
-        for o, leader in enumerate(self.leaders if self.tunes and self._learning else ()):
-            weights[o] = (
-                0.0 if screened.resting[o] else leader.weight_of(block, screened.errors[:, o])
-            )
-        sound = weights.min() == 1.0 and not np.isnan(
-            block.record[-len(block.values) - block.first // 2 :].sum()
-        )
-        if sound and self._run:
-            self._run = self._run._replace(record=np.concatenate([self._run.record, block.values]))
+        block, weights = screened.block, np.full(len(self.outputs), self._share)
+        for o, leader in enumerate(self.leaders if self.tunes else ()):
+            weights[o] *= not screened.resting[o] and leader.weight_of(block, screened.errors[:, o])
+        # The last blocks go alone, so that the states come from weights that have learned.
+        is_late = block.stop + BLOCK > self._start + len(self._segment)
+        if weights.min() == 1 and not is_late and not np.isnan(block.record.sum()):
+            earlier = self._run or block._replace(record=block.record[: block.first])
+            self._run = earlier._replace(record=np.concatenate([earlier.record, block.values]))
             return
-        self._flush()
-        if sound:
-            self._run = block
-        for leader, weight in zip([] if sound else self.leaders, weights.tolist(), strict=False):
+        for leader, weight in zip(self.leaders, weights.tolist(), strict=True):
+            if self._run:
+                leader.learn(self._run, 1.0, 1.0)
             leader.learn(block, weight, 1.0)
-
-    def _flush(self) -> None:
-        for leader in self.leaders if self._run else ():
-            leader.learn(self._run, 1.0, 1.0)  # type: ignore[arg-type]
         self._run = None

@@ -98,9 +98,7 @@ class Entry:
     def errors_on(self, data: EstimationData, free: bool) -> Floats:
         """(n,): the ensemble's errors on retained samples, in the output's standard deviations."""
         shares = (self.weights.free_run if free else self.weights.one_step)[:, 0]
-        pairs = (
-            (model, share) for model, share in zip(self.models(), shares, strict=True) if share
-        )
+        pairs = [pair for pair in zip(self.models(), shares, strict=True) if pair[1]]
         each = (s * run_errors(m, data, free)[:, m.outputs.index(self.output)] for m, s in pairs)
         return sum(each, np.zeros(len(data)))
 
@@ -152,6 +150,13 @@ class Entry:
         if known < len(latest):
             self.learn(Block(record, record[:lead], self.time, lead), 1.0, forgetting)
 
+    def widened(self, latest: Floats, first: int, lead: int, now: int) -> "Entry":
+        """Its core, made to learn the latest samples from row `first` on as if they were new."""
+        record = np.pad(latest, ((lead, 0), (0, 0)), constant_values=np.nan)
+        record = record[int(np.clip(first, 0, len(latest) - 1)) :]
+        core = self.core.widened(record, lead, now - len(record) + lead)
+        return Entry(core, [], self.weights.first_alone(), joined=now)
+
     def _caught_up(self, block: Block) -> list[Learner]:
         """Copies of the members whose states come from the samples before the block alone."""
         own, members = block.record[max(block.first - block.age, 0) :], []
@@ -167,15 +172,11 @@ class Entry:
         return Entry(self.core.fork(), [member.fork() for member in self.members], self.weights)
 
     def cleared(self) -> "Entry":
-        return Entry(
-            self.core.cleared(), [member.cleared() for member in self.members], self.weights
-        )
+        return Entry(self.core.cleared(), [each.cleared() for each in self.members], self.weights)
 
     def merged(self, fork: "Entry") -> "Entry":
         """A copy that has also learned what the fork has, and stands where that stands."""
-        members = [
-            ours.merged(other) for ours, other in zip(self.members, fork.members, strict=True)
-        ]
+        members = [a.merged(b) for a, b in zip(self.members, fork.members, strict=True)]
         last = fork if fork.time >= 0 else self
         for member, other in zip(members, last.members, strict=True):
             member.state = other.state

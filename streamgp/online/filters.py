@@ -55,9 +55,7 @@ class Filters(NamedTuple):
         q, width = len(taps), max(map(len, taps))
         table = np.array([tap_array([*each, *[CONSTANT] * (width - len(each))]) for each in taps])
         spaces = [[workspace(np.ones(width), 1, width) for _ in _LAGS] for _ in taps]
-        factors, vectors = (
-            np.array([[each[k] for each in own] for own in spaces]) for k in range(2)
-        )
+        factors, vectors = (np.array([[each[k] for each in own] for own in spaces]) for k in (0, 1))
         for o, own in enumerate(taps):
             values = tap_values(earlier, tap_array([(o, 0, differenced), *own]), scaling)
             complete = ~np.isnan(values.sum(axis=0))
@@ -89,11 +87,7 @@ def choose_taps(
     onsets = {signal: lag for signal, lag in sorted(reads, reverse=True)}
     chosen = sorted(range(signals), key=lambda s: (s != output, s not in onsets, s < outputs))
     most = _MOST_TAPS if options.input_lags == 0 else _MOST_SIGNALS
-    chosen = (
-        chosen[:most]
-        if signals <= most
-        else [s for s in chosen[:most] if s == output or s in onsets]
-    )
+    chosen = [s for s in chosen[:most] if signals <= most or s == output or s in onsets]
     ranked = [(0, CONSTANT)]
     for signal in chosen:
         if signal < outputs:
@@ -103,10 +97,8 @@ def choose_taps(
             last, onset = options.input_lags, onsets.get(signal, 0)
             shift = max(first - 1, onset - 2 if onset > _LAGS[1] else 0, 0)
         integrates = int(bool(options.integrator) and signal < outputs)
-        last = min(
-            options.longest_lag if last is None else last,
-            shift + min(_LAGS[-1], _MOST_TAPS // len(chosen)),
-        )
+        room = min(_LAGS[-1], _MOST_TAPS // len(chosen))
+        last = min(options.longest_lag if last is None else last, shift + room)
         lags = range(max(first, shift), last + 1 - integrates)
         ranked += [(lag - shift, (signal, lag, integrates)) for lag in lags]
     ranked.sort()
@@ -161,11 +153,8 @@ def run(
                 if np.isnan(own[t, signal]):
                     own[t, signal] = own[t - 1, signal]
             for o in range(means.shape[1]):
-                size, centre, gain = (
-                    filters.sizes[o, f],
-                    filters.scaling[0, o],
-                    filters.scaling[1, o],
-                )
+                size = filters.sizes[o, f]
+                centre, gain = filters.scaling[0, o], filters.scaling[1, o]
                 tap_values_at(own, t, filters.taps[o, :size], filters.scaling, row)
                 mean = (_level(filters, own, t, o) - centre) * gain + dot(row[:size], weights[o, f])
                 means[t - first, o, f] = centre + min(max(mean, -_FARTHEST), _FARTHEST) / gain

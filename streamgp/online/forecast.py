@@ -20,6 +20,8 @@ _HANDOVER = range(16, 64)  # steps
 _RESCORED = 32  # samples, after which the ensembles' errors of several steps are renewed
 _STRAY = 10.0  # a squared distance from the median, over the usual one
 
+Forecast = tuple[Floats, Floats | None]  # means (n, q), and variances if asked for
+
 
 class PoolForecast:
     """It holds for as long as the view does. `stop` is as there."""
@@ -29,9 +31,7 @@ class PoolForecast:
         self._done = max(block.first - block.age, 0)  # the row that the states have reached
         self._ahead: Floats | None = None  # (n, q, J): each ensemble's predictions of HORIZON steps
 
-    def moments(
-        self, stop: int, future: Floats, with_variance: bool
-    ) -> tuple[Floats, Floats | None]:
+    def moments(self, stop: int, future: Floats, with_variance: bool) -> Forecast:
         """Mean and variance (n, q) along future (n, S), in which outputs may be known."""
         view = self._view
         mean, variance = self._run(0, stop, future, with_variance)
@@ -50,9 +50,7 @@ class PoolForecast:
         means, layers = np.dstack([means, own]), len(runs)
         leverages = np.dstack([np.zeros(variances.shape), np.maximum.accumulate(leverages)])
 
-        recent, long_run = (
-            state.scores[:, k] / state.counts[:, k, None] for k in (RECENT, LONG_RUN)
-        )
+        recent, long_run = (state.scores[:, k] / state.counts[:, [k]] for k in (RECENT, LONG_RUN))
         several = np.fmax(self._several_steps(state, stop), long_run)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             usable = (state.optimism > 0) & (np.abs(means) < 1e100)
@@ -74,9 +72,8 @@ class PoolForecast:
             levels = np.vectorize(average.level, otypes=[float])(recent, long_run)
             noise = np.transpose([each.at_boundary.noise_std**2 for each in view.ensembles])
             scaled = variances * (levels[:, :layers] / noise) ** pooled
-            growth = (several / long_run) ** (
-                np.log(np.minimum(steps, _HANDOVER.start)) / np.log(HORIZON)
-            )
+            power = np.log(np.minimum(steps, _HANDOVER.start)) / np.log(HORIZON)
+            growth = (several / long_run) ** power
             variances = np.dstack([scaled, (levels * growth * (1 + leverages))[:, :, layers:]])
             variances += np.square(means - mean[:count, :, None])
             variance[:count] = np.sum(shares * variances, axis=2, where=shares != 0)
@@ -91,9 +88,8 @@ class PoolForecast:
     def _steps(self, stop: int, future: Floats, outputs: int) -> Floats:
         """(n, q): how many steps ahead of its output's last measurement each sample is."""
         block = self._view.block
-        past = self._view.leaders.core.trusted[
-            max(stop - _HANDOVER.stop, block.first - block.age) : stop
-        ]
+        first = max(stop - _HANDOVER.stop, block.first - block.age)
+        past = self._view.leaders.core.trusted[first:stop]
         measured = ~np.isnan(np.concatenate([past, future])[:-1, :outputs])
         times = np.arange(len(measured) + 1.0)[:, None]
         latest = np.maximum.accumulate(np.vstack([np.zeros(outputs), times[1:] * measured]))

@@ -11,6 +11,8 @@ from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Forecaster, State
 from streamgp.online.correction import Correction
 from streamgp.online.entry import joined
+from streamgp.online.forecast import Forecast
+from streamgp.online.live import Moments
 from streamgp.online.stream import Stream
 from streamgp.signals.checks import check_count
 
@@ -108,51 +110,33 @@ class LateStream(Stream):
             state = model.start(self.pending[:1])
         return model, model.run(state, self.pending)[1]
 
-    def predict_next(
-        self, inputs: list[float], with_variance: bool, pooled: bool
-    ) -> list[tuple[float, float]]:
-        mean, variance = self.forecast(
-            np.array([[np.nan] * self._count + inputs]), with_variance, pooled
-        )
-        variance = mean if variance is None else variance
-        return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
+    def predict_next(self, inputs: list[float], with_variance: bool, pooled: bool) -> Moments:
+        return self._first_step(inputs, with_variance, pooled)
 
-    def forecast(
-        self, future: Floats, with_variance: bool, pooled: bool = True
-    ) -> tuple[Floats, Floats | None]:
+    def forecast(self, future: Floats, with_variance: bool, pooled: bool) -> Forecast:
+        both = np.empty((2, len(future), self._count))
         with single_threaded_blas():
-            return self._moments(future, with_variance, pooled)
-
-    def _moments(
-        self, future: Floats, with_variance: bool, pooled: bool
-    ) -> tuple[Floats, Floats | None]:
-        mean, variance = np.empty((2, len(future), self._count))
-        corrected = self._corrected()
-        own = list(corrected[0].errors) if corrected else []
-        if len(own) < self._count:
-            if pooled and (self.age or self._stop > self._first):
-                found = super().forecast(np.concatenate([self.pending, future]), with_variance)
-            else:
-                model, state = self.snapshot()
-                found = model.moments(state, future)
-            for part, each in zip((mean, variance), found, strict=True):
-                part[:] = np.nan if each is None else each[len(each) - len(future) :]
-        if corrected and own:
-            model, state = corrected
-            both = (
-                model.moments(state, future) if with_variance else model.run(state, future)[:1] * 2
-            )
-            mean[:, own], variance[:, own] = (each[:, own] for each in both)
-        return mean, variance if with_variance else None
+            corrected = self._corrected()
+            own = list(corrected[0].errors) if corrected else []
+            if not (pooled and (self.age or self._stop > self._first)):
+                return super().forecast(future, with_variance, False)
+            if len(own) < self._count:
+                ahead = np.concatenate([self.pending, future])
+                mean, variance = super().forecast(ahead, with_variance, True)
+                both[0] = mean[len(self.pending) :]
+                both[1] = np.nan if variance is None else variance[len(self.pending) :]
+            if corrected:
+                model, state = corrected
+                found = (model.moments if with_variance else model.run)(state, future)
+                both[:, :, own] = np.array(found[: 1 + with_variance])[:, :, own]
+        return both[0], both[1] if with_variance else None
 
     def _corrected(self) -> tuple[Corrected, State] | None:
         """If any output is rare, and has enough values."""
         count = max(min(_LATELY, self.age + self._stop - self._first), 1)
         lately = ~np.isnan(self._buffer[self._stop - count : self._stop, : self._count])
-        if (
-            not (rare := np.flatnonzero(lately.mean(axis=0) < _DENSE).tolist())
-            or not self.kept.segments
-        ):
+        rare = np.flatnonzero(lately.mean(axis=0) < _DENSE).tolist()
+        if not rare or not self.kept.segments:
             return None
         if self._correction is None or self._correction.rare != rare:
             core, members, weights, _ = joined(self.leaders)

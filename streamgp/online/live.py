@@ -4,13 +4,15 @@ The weights are caught up from the samples before the open block when first aske
 a function of what has been learned, and asking changes nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from streamgp.compiled import Floats, typed
 from streamgp.models import excitation
 from streamgp.models.core import Trust
+from streamgp.models.interface import without_gaps
 from streamgp.online import average, filters
 from streamgp.online.average import LONG_RUN, RECENT, Average
 from streamgp.online.block import Block
@@ -24,6 +26,8 @@ from streamgp.selection.data import has_moved, standardisation
 
 _SETTLING = 32  # samples from a state at rest, before errors count
 _DOUBT = 100.0  # the squared error that a filter starts with, over the leader's
+
+Moments = list[tuple[float, float]]  # each output's mean and variance
 
 
 class LiveView:
@@ -48,30 +52,27 @@ class LiveView:
         self.ensembles = [self._ensemble(0)]
         self._given = kept, filters_from, computed
         self._state: Average | None = None
+        self._columns, self._done = np.full(len(self._moments), MEAN), 0
+        self._advance: Callable[[int, int], tuple[float, float]]
 
     @property
     def leaders(self) -> LiveEnsemble:
         return self.ensembles[0]
 
-    def predict(self, stop: int, with_variance: bool, pooled: bool) -> list[tuple[float, float]]:
+    def predict(self, stop: int, with_variance: bool, pooled: bool) -> Moments:
         """Each output's mean and variance at the next sample, were the fed-back outputs exact."""
         if not (pooled and self.pooled):
             self.leaders.predict(stop)
             means, factors = self._moments[0, stop].T[[self.leaders.column, WIDENING]]
-            variances = (
-                factors * self.leaders.model(stop).noise_std ** 2 if with_variance else means
-            )
-            moments = list(zip(means.tolist(), variances.tolist(), strict=True))
+            noise = self.leaders.model(stop).noise_std if with_variance else 0.0
+            moments = list(zip(means.tolist(), (factors * noise**2).tolist(), strict=True))
         else:
             state = self._state or self._start()
             for j, ensemble in enumerate(self.ensembles):
                 ensemble.predict(stop)
                 self._columns[j] = ensemble.column
-            first = self._advance(self._fields, self._filter_fields, self._done, stop)
-            self._done, moments = (
-                stop,
-                [first] if len(state.moments) == 1 else state.moments.tolist(),
-            )
+            first, self._done = self._advance(self._done, stop), stop
+            moments = [first] if len(self._pools) == 1 else state.moments.tolist()
         if with_variance:
             least = (self.options.noise_std or 0.0) ** 2
             pairs = zip(moments, self._unexcited(stop), strict=True)
@@ -104,29 +105,24 @@ class LiveView:
         past = block.record[opening : block.first]
         for ensemble, moments in zip(self.ensembles, self._moments, strict=True):
             model = ensemble.at_boundary
-            moments[opening : block.first, :, :] = model.ahead(model.start(past[:1]), past, 1)[
-                :, :, None
-            ]
+            moments[opening : block.first] = model.ahead(model.start(past[:1]), past, 1)[:, :, None]
             moments[: block.first, :, WIDENING] = 1.0
         taps, sizes = zip(*(self._taps(pool[0]) for pool in self._pools), strict=True)
         reach = max(lag + differenced for own in taps for _, lag, differenced in own)
         memory = min(max(_SETTLING, self.leaders.at_boundary.members[0].memory), len(past) // 2)
         self._done = min(max(opening + memory, reach + 1), block.first)
-        self._filters = self._caught_up_filters(
-            taps, np.array(sizes), block.time - block.first + self._done
-        )
+        learned = block.time - block.first + self._done
+        self._filters = self._caught_up_filters(taps, np.array(sizes), learned)
 
         optimism = np.ones((q, layers + filters.COUNT))
         for own, pool in zip(optimism, self._pools, strict=True):
             own[:layers] = [*(entry.optimism for entry in pool), *[np.nan] * (layers - len(pool))]
         scores = np.zeros((q, 5, layers + filters.COUNT))
-        scores[:, [RECENT, LONG_RUN]] = (
-            self.leaders.at_boundary.noise_std[:, None, None] ** 2 + 1e-300
-        )
+        noise = self.leaders.at_boundary.noise_std**2 + 1e-300
+        scores[:, [RECENT, LONG_RUN]] = noise[:, None, None]
         scores[:, :, layers:] *= _DOUBT
         record = np.empty(self._buffer.shape)
         record[: block.first] = block.filled
-        self._columns = np.full(layers, MEAN)
         strict = np.array([float(each.copies) for each in self._trust])
         rows = np.array([-1, max(self._done, self._given[1] - block.time + block.first)])
         self._state = Average(
@@ -136,15 +132,13 @@ class LiveView:
             np.full((len(record), q, filters.COUNT), np.nan),
             *(np.zeros((q, 2)), rows, block.first),
         )
-        self._fields, self._filter_fields = tuple(self._state), tuple(self._filters)
-        self._advance = typed(average.advance, self._fields, self._filter_fields, 0, 0)
+        both = tuple(self._state), tuple(self._filters)
+        self._advance = partial(typed(average.advance, *both, 0, 0), *both)
         return self._state
 
     def _taps(self, leader: Entry) -> tuple[list[tuple[int, int, int]], list[int]]:
-        counts, reads = (
-            (len(self._pools), self._buffer.shape[1]),
-            leader.core.reference.reads(leader.output),
-        )
+        counts = len(self._pools), self._buffer.shape[1]
+        reads = leader.core.reference.reads(leader.output)
         return filters.choose_taps(leader.output, reads, *counts, self._given[2], self.options)
 
     def _caught_up_filters(
@@ -159,4 +153,5 @@ class LiveView:
         moved, gains = has_moved(*scaling)[:known], scaling[1, :known]
         usual = np.where(has_moved(*model.scaling), model.scaling[1], gains)
         gains[:] = np.where(moved, np.minimum(gains, usual), usual)
+        earlier = without_gaps(earlier, earlier[:, : len(taps)], scaling[0])  # inputs are held
         return Filters.of(taps, sizes, scaling, earlier, self.options.output_lags != 0)

@@ -38,10 +38,8 @@ class LiveEnsemble:
             [model, *(each.model() for each in members)], weights
         )
         self._states = [state for entry in entries for state in entry.member_states(block)]
-        self._table, self._rows = (
-            np.zeros((len(buffer), len(weights.pairs))),
-            np.full(2, block.first),
-        )
+        self._table = np.zeros((len(buffer), len(weights.pairs)))
+        self._rows = np.full(2, block.first)
         pairs = enumerate(zip(self.at_boundary.members[1:], self._states, strict=True), 1)
         self._followers = [
             _Follower(*pair, self, weights.columns(i, pair[0].outputs)) for i, pair in pairs

@@ -42,11 +42,8 @@ class Output:
         One value cannot show whether it is a spike or a jump. It is believed unless it is far
         out, or there have lately been spikes.
         """
-        ago = {
-            reason: now - found.ranges[-1][1]
-            for reason, found in self.ledger.by_reason.items()
-            if found.ranges
-        }
+        found = self.ledger.by_reason.items()
+        ago = {reason: now - ranges[-1][1] for reason, (_, ranges) in found if ranges}
         if ago.get("failed", np.inf) < LONG:
             return Trust(np.inf, WILD_SHARE, True)
         least = WILD_SHARE if ago.get("outlier", np.inf) < _SETTLING else FAR
@@ -54,16 +51,10 @@ class Output:
 
     def learn(self, screened: Screened, number: int, forgetting: float, watching: bool) -> None:
         """Take in a block as the output of that number. If `watching`, test it for a change."""
-        block, errors, resting = (
-            screened.block,
-            screened.errors[:, number],
-            screened.resting[number],
-        )
-        test, leader = self.test, self.leader
-        present = screened.record[
-            block.first :, [number, *range(len(screened.resting), block.record.shape[1])]
-        ]
-        self.schedule.watch(present, block.stop, bool(resting))
+        block, test, leader = screened.block, self.test, self.leader
+        errors, resting = screened.errors[:, number], bool(screened.resting[number])
+        signals = [number, *range(len(screened.resting), block.record.shape[1])]
+        self.schedule.watch(screened.record[block.first :, signals], block.stop, resting)
         if resting:
             for entry in self.pool.contenders:
                 entry.learn(block, 0.0, forgetting)
@@ -94,12 +85,6 @@ class Output:
 
     def wants_refit(self, now: int) -> bool:
         return self.schedule.is_due(now) or self.test.wants_refit(now)
-
-    def recount(self, sample: EstimationData, now: int) -> None:
-        """End an alarm if most of the samples that raised it have been set aside since."""
-        values = sample.record[sample.times >= self.test.onset, self.leader.output]
-        if self.test.raised and np.count_nonzero(~np.isnan(values)) < LONG:
-            self.test.reset(now)
 
     def expect(self, level: float) -> None:
         """Take innovations of this std as usual, if that is more than the leader has learned."""
@@ -135,9 +120,8 @@ class Output:
         if (entry := self.pool.winner()) is None:
             return None
         returned = entry.former
-        since = entry.since = max(
-            entry.since, self.test.onset if self.test.raised else latest * returned
-        )
+        onset = self.test.onset if self.test.raised else latest * returned
+        since = entry.since = max(entry.since, onset)
         changed = self.forget_outdated(kept, outputs, entry)
         changed &= self.leader.is_mature  # the errors of a young model may be its own
         self.pool.promote(entry, now, frozen=changed or returned)
@@ -145,9 +129,7 @@ class Output:
         if changed or returned:
             self.changed = since
             self.ledger.note(since, _RETURNED if returned else _CHANGED)
-        if (
-            since
-        ):  # the refits start anew, but a plant that returns is as old as what it has learned
+        if since:  # the refits start anew, but a plant that returns is as old as what it learned
             age = max(now - since, int(entry.core.rows) * returned)
             self.schedule.restart(max(now - age, 0), now + age)
         entry.since = 0

@@ -63,7 +63,10 @@ class Pool:
                 entry.deficit = min(entry.deficit + change, HOPELESS)
         for entry in awake:
             own = errors if entry is self.leader else found[entry][0]
-            entry.learn(block, 0.0 if entry.former else entry.weight_of(block, own), forgetting)
+            weight = entry.weight_of(block, own)
+            if entry.former and weight < 1:  # it may be the nearest plant, but it is not this one
+                entry.deficit = HOPELESS
+            entry.learn(block, 0.0 if entry.former else weight, forgetting)
         self._drop_rivals(block.stop)
 
     def winner(self) -> Entry | None:

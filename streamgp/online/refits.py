@@ -3,11 +3,10 @@
 import os
 import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
-
-import numpy as np
 
 from streamgp.compiled import single_threaded_blas
 from streamgp.online.entry import Entry
@@ -33,141 +32,116 @@ class Refit:
     choices: list[Choice | None]  # for each output
 
 
-class Request(NamedTuple):
-    reason: str
+class Occasion(NamedTuple):
     time: int
-    task: Task  # on all the retained samples
-    recent: Task | None  # on the samples since the onset, for the outputs with an alarm
-    has_all: dict[int, bool]  # by output: whether the retained samples hold all that it learned
-    final: bool  # whether a model of all that takes the lead without a trial
+    previous: int  # the sample of the last refit
+    requested: bool
+    batch: bool
+    spoilt: bool  # whether the warm starts were tuned to values that are now set aside
+
+    @property
+    def final(self) -> bool:
+        """Whether a model of all the data takes the lead without a trial."""
+        return self.requested or self.batch
 
 
 class Job:
-    """A request's refits, on this thread or on one of their own."""
+    """Refits of some outputs, on this thread or on one of their own.
 
-    def __init__(self, request: Request, background: bool) -> None:
-        self.request, self.process = request, os.getpid()
-        self._result: tuple[Outcome, Outcome | None] | BaseException | None = None
-        self._thread = threading.Thread(target=self._run, name="streamgp-refit")
+    One is on all the retained samples. After an alarm, another is on those since its onset.
+    """
+
+    def __init__(
+        self,
+        outputs: dict[int, Output],
+        kept: RetainedSegments,
+        sample: EstimationData,
+        options: Options,
+        occasion: Occasion,
+        background: bool,
+    ) -> None:
+        self.time, self.process, self._occasion = occasion.time, os.getpid(), occasion
+        self._has_all = {o: output.holds_all(kept, sample) for o, output in outputs.items()}
+        tests = {} if occasion.requested else {o: output.test for o, output in outputs.items()}
+        self._alarmed = [o for o, test in tests.items() if test.wants_refit(self.time)]
+        routine = "surprise" if self._alarmed else "schedule"
+        self.reason = "request" if occasion.requested else routine
+        effort, whole = self._effort(outputs, sample, options), all(self._has_all.values())
+        starts, length = {o: each.warm_starts for o, each in outputs.items()}, kept.record_length
+        has_members = bool(self._alarmed) or any(each.leader.members for each in outputs.values())
+        self._tasks = [Task(sample, options, starts, length, effort, whole, has_members)]
+        if self._alarmed:
+            onset = min(tests[o].onset for o in self._alarmed)
+            data = kept.sample(sample.outputs, max(onset, self.time - _RECENT))
+            effort = effort._replace(expected_rows=_RECENT, state_space=False)
+            starts = {o: starts[o] for o in self._alarmed}
+            self._tasks.append(Task(data, options, starts, min(length, len(data)), effort, True))
+        self._outcomes: Future[list[Outcome]] = Future()
         if background:
             with suppress(RuntimeError):  # no thread can start while the interpreter shuts down
-                self._thread.start()
+                threading.Thread(target=self._run, name="streamgp-refit").start()
                 return
         self._run()
 
     @property
     def done(self) -> bool:
-        return self._result is not None
+        return self._outcomes.done()
 
-    def result(self) -> tuple[Outcome, Outcome | None]:
-        """It waits for them."""
-        if self._result is None:
-            self._thread.join()
-        if not isinstance(self._result, tuple):
-            raise self._result or RuntimeError("the refit was stopped")
-        return self._result
+    def conclude(self, outputs: Sequence[Output], kept: RetainedSegments, now: int) -> Outcome:
+        """Wait for the models, add them to their pools, and set the next refits."""
+        outcomes, options = self._outcomes.result(), self._tasks[0].options
+        outcome, (start, latest), lead = outcomes[0], kept.latest(), options.longest_lag + 2
+        for o, warm_starts in outcome.warm_starts.items():
+            (output := outputs[o]).warm_starts = warm_starts
+            output.schedule.refitted(outcome.work)
+            if not self._occasion.requested:
+                in_vain = o not in outcome.fitted
+                output.schedule.advance(now, options, self._occasion.batch, in_vain)
+            fitted = [each.fitted[o] for each in outcomes if o in each.fitted]
+            entries = [Entry(*each, joined=now, refit=self.time) for each in fitted]
+            for entry in entries:
+                entry.catch_up(start, latest, self.time, lead, options.forgetting)
+            if o in self._alarmed:
+                # No refit can bring errors below those of a model of the recent samples alone.
+                level = entries[-1].noise_std if o in outcomes[1].fitted else output.test.level
+                since = max(int(self._tasks[1].data.times[0]), output.test.onset)
+                entries.append(output.leader.widened(latest, since - start, lead, now))
+                for entry in entries:
+                    entry.since, entry.refit = since, self.time
+                output.test.answered, output.test.level = now, level
+            elif entries and self._has_all[o] and self._occasion.final:
+                entries[0].deficit = -_CERTAIN
+            elif entries and not output.test.raised:
+                sample = kept.sample(len(outputs), min(output.changed, kept.segments[-1].start))
+                head_start = _HEAD_START * (self._has_all[o] and not output.schedule.refining)
+                entries[0].deficit = deficit_on(sample, entries[0], output.leader) - head_start
+            if entries:
+                output.pool.add(entries)
+            output.expect(output.test.level)
+        return outcome
+
+    def _effort(self, outputs: dict[int, Output], data: EstimationData, options: Options) -> Effort:
+        """The most that any of the outputs is due."""
+        (now, previous, requested, batch, spoilt), efforts = self._occasion, []
+        for o, output in outputs.items():
+            state = self._has_all[o], output.pool.driven, batch, o in self._alarmed
+            if requested:
+                efforts.append(output.schedule.requested(now))
+            else:
+                efforts.append(output.schedule.routine(now, options, output.warm_starts, *state))
+        effort = Effort(*map(max, zip(*efforts, strict=True)))
+        # State-space fits take time by the retained rows, which new samples have to pay for.
+        age = now - min(output.schedule.origin for output in outputs.values())
+        doubled = now.bit_length() > previous.bit_length()
+        paid = doubled or (not self._alarmed and 2 * age >= len(data))
+        leaders = [output.leader for output in outputs.values()]
+        in_use = any(m.family != each.core.family for each in leaders for m in each.members)
+        fresh = effort.fresh or (spoilt and all(self._has_all.values()))
+        return effort._replace(fresh=fresh, state_space=paid or in_use)
 
     def _run(self) -> None:
         try:
             with single_threaded_blas():
-                recent = self.request.recent
-                self._result = refit(self.request.task), recent and refit(recent)
+                self._outcomes.set_result([refit(task) for task in self._tasks])
         except BaseException as error:
-            self._result = error
-
-
-def request(
-    outputs: Sequence[Output],
-    wanted: Sequence[int],
-    kept: RetainedSegments,
-    sample: EstimationData,
-    options: Options,
-    now: int,
-    *,
-    requested: bool,
-    batch: bool,
-    spoilt: bool,
-    previous: int,
-) -> Request:
-    """For the wanted outputs. If `spoilt`, the warm starts were tuned to values that are now gone.
-
-    `previous` is the sample of the last refit.
-    """
-    own = {o: outputs[o] for o in wanted}
-    has_all = {o: output.holds_all(kept, sample) for o, output in own.items()}
-    alarmed = [o for o, output in own.items() if output.test.wants_refit(now) and not requested]
-    given = {"driven": sample.record.shape[1] > sample.outputs, "batch": batch}
-    efforts = [
-        output.schedule.requested(now)
-        if requested
-        else output.schedule.routine(
-            now, options, output.warm_starts, has_all=has_all[o], alarm=o in alarmed, **given
-        )
-        for o, output in own.items()
-    ]
-    effort = Effort(*map(max, zip(*efforts, strict=True)))
-    # State-space fits take time by the retained rows, which new samples have to pay for.
-    origin, leaders = min(e.schedule.origin for e in own.values()), [e.leader for e in own.values()]
-    paid = now.bit_length() > previous.bit_length() or (
-        not alarmed and 2 * (now - origin) >= len(sample)
-    )
-    in_use = any(m.family != each.core.family for each in leaders for m in each.members)
-    whole = all(has_all.values())
-    effort = effort._replace(fresh=effort.fresh or (spoilt and whole), state_space=paid or in_use)
-    starts, length = {o: output.warm_starts for o, output in own.items()}, kept.record_length
-    has_members = bool(alarmed) or any(each.members for each in leaders)
-    task, recent = Task(sample, options, starts, length, effort, whole, has_members), None
-    if alarmed:
-        data = kept.sample(
-            sample.outputs, max(min(own[o].test.onset for o in alarmed), now - _RECENT)
-        )
-        effort = effort._replace(expected_rows=_RECENT, state_space=False)
-        starts = {o: starts[o] for o in alarmed}
-        recent = Task(data, options, starts, min(length, len(data)), effort, True)
-    reason = "request" if requested else "surprise" if alarmed else "schedule"
-    return Request(reason, now, task, recent, has_all, requested or batch)
-
-
-def conclude(job: Job, number: int, output: Output, kept: RetainedSegments, now: int) -> None:
-    """Add a finished job's models of one output to its pool, and set its next refit."""
-    (request, (outcome, recent)), schedule, test = (
-        (job.request, job.result()),
-        output.schedule,
-        output.test,
-    )
-    options, leader, entries = request.task.options, output.leader, []
-    output.warm_starts = outcome.warm_starts[number]
-    schedule.refitted(outcome.work)
-    if request.reason != "request":
-        schedule.advance(now, options, request.final, in_vain=number not in outcome.fitted)
-    start, latest = kept.latest()
-    lead, level = options.longest_lag + 2, test.level
-    for each in (outcome, recent):
-        if each and number in each.fitted:
-            entries.append(entry := Entry(*each.fitted[number], joined=now, refit=request.time))
-            entry.catch_up(start, latest, request.time, lead, options.forgetting)
-    if request.recent and number in request.recent.warm_starts:
-        since = max(int(request.recent.data.times[0]), test.onset)
-        record = np.pad(latest, ((lead, 0), (0, 0)), constant_values=np.nan)
-        record = record[int(np.clip(since - start, 0, len(latest) - 1)) :]
-        widened = leader.core.widened(record, lead, now - len(record) + lead)
-        # No refit can bring errors below those of a model of the recent samples alone.
-        level = entries[-1].noise_std if recent and number in recent.fitted else level
-        entries.append(
-            Entry(widened, [], leader.weights.first_alone(), joined=now, refit=request.time)
-        )
-        for entry in entries:
-            entry.since = since
-        test.answered = now
-    elif entries and request.has_all[number] and request.final:
-        entries[0].deficit = -_CERTAIN
-    elif entries and not test.raised:
-        sample = kept.sample(
-            request.task.data.outputs, min(output.changed, kept.segments[-1].start)
-        )
-        entries[0].deficit = (
-            deficit_on(sample, entries[0], leader) - _HEAD_START * request.has_all[number]
-        )
-    if entries:
-        output.pool.add(entries)
-    output.expect(level)
+            self._outcomes.set_exception(error)

@@ -75,7 +75,6 @@ class Schedule:
         now: int,
         options: Options,
         warm_starts: list[WarmStart],
-        *,
         has_all: bool,
         driven: bool,
         batch: bool,

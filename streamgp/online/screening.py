@@ -40,10 +40,9 @@ class Screen:
         self.judge, self.record, self.findings = judge, record, list[Finding]()
         self._state, self._first, self._outputs = state, first, len(judge.outputs)
         self._centre, self._spread = judge.scales(record.shape[1])
-        known = judge.scaling.shape[1]  # any motion of an input that has never moved is extreme
-        self._spread[self._outputs : known] *= np.where(has_moved(*judge.scaling), 1.0, 1e-9)[
-            self._outputs :
-        ]
+        moved = np.flatnonzero(has_moved(*judge.scaling))
+        inputs = np.arange(self._outputs, record.shape[1])
+        self._spread[np.setdiff1d(inputs, moved)] *= 1e-9  # any motion of these is extreme
         self.errors = np.full((len(record), self._outputs), np.nan)
         self._predict()
 

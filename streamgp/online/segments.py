@@ -124,9 +124,8 @@ class RetainedSegments:
         start = stop - len(values)
         for each in self.segments:
             if (first := max(each.start, start)) < (last := min(each.stop, stop)):
-                values[first - start : last - start] = each.values[
-                    first - each.start : last - each.start
-                ]
+                own = each.values[first - each.start : last - each.start]
+                values[first - start : last - start] = own
                 values[[t - start for t in each.breaks if first <= t < last]] = np.nan
         return values
 

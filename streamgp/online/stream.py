@@ -15,15 +15,14 @@ from streamgp.models.ensemble import Ensemble
 from streamgp.models.interface import Forecaster, Model, State
 from streamgp.models.weights import Weights
 from streamgp.notices import Notice
-from streamgp.online import refits
 from streamgp.online.block import BLOCK, Block, room_in_block
 from streamgp.online.entry import MATURE, Entry
-from streamgp.online.forecast import PoolForecast
+from streamgp.online.forecast import Forecast, PoolForecast
 from streamgp.online.ledger import Ledger
-from streamgp.online.live import LiveView
+from streamgp.online.live import LiveView, Moments
 from streamgp.online.output import Output
 from streamgp.online.pool import Pool
-from streamgp.online.refits import Job, Refit
+from streamgp.online.refits import Job, Occasion, Refit
 from streamgp.online.review import Screened, review, screen_block
 from streamgp.online.screening import Finding
 from streamgp.online.segments import RetainedSegments
@@ -41,9 +40,8 @@ _MOST_PAIRS = 2**15  # of an output and a lag of a signal, which bounds its size
 
 def start_tracker(options: Options, outputs: int, signals: int) -> LagTracker:
     lags = int(np.clip(_MOST_PAIRS // (outputs * signals), 4, options.longest_lag))
-    tracker = LagTracker(
-        lags, forgetting=max(min(options.forgetting, 1 - 1 / _TRACKED), 1 - 8 / _TRACKED)
-    )
+    forgetting = max(min(options.forgetting, 1 - 1 / _TRACKED), 1 - 8 / _TRACKED)
+    tracker = LagTracker(lags, forgetting=forgetting)
     tracker.update_many(np.zeros((0, signals - outputs)), np.zeros((0, outputs)))
     return tracker
 
@@ -162,9 +160,7 @@ class Stream:
             taken, samples = samples[:room], samples[room:]
             self._buffer[self._stop : self._stop + len(taken)] = taken
             self._moved_on(len(taken))
-            if (job := self._job) and len(samples) >= np.clip(
-                job.request.time, BLOCK, _LONGEST_BACKLOG
-            ):
+            if self._job and len(samples) >= np.clip(self._job.time, BLOCK, _LONGEST_BACKLOG):
                 self._collect(wait=True)  # the samples at hand would outrun it
 
     def append(self, sample: list[float]) -> None:
@@ -205,7 +201,7 @@ class Stream:
         self.close_block()
         if self.tunes and self.kept.segments:
             with single_threaded_blas():
-                self._start_job(range(self._count), requested=True)
+                self._start_job(requested=True)
         self.batch = False
 
     def configure(self, options: Options, frozen: bool) -> None:
@@ -253,27 +249,21 @@ class Stream:
 
     # Predicting
 
-    def predict_next(
-        self, inputs: list[float], with_variance: bool, pooled: bool
-    ) -> list[tuple[float, float]]:
+    def predict_next(self, inputs: list[float], with_variance: bool, pooled: bool) -> Moments:
         """Each output's mean and variance at the next sample: the pool's, or the leader's."""
         if with_variance and self._outputs_missing_lately():
-            mean, variance = self.forecast(
-                np.array([[np.nan] * self._count + inputs]), True, pooled
-            )
-            return list(zip(*np.vstack([mean, variance]).tolist(), strict=True))  # type: ignore[list-item]
+            return self._first_step(inputs, True, pooled)
         self._write(inputs, self._count)
         return (self._live or self.live).predict(self._stop, with_variance, pooled)
 
-    def forecast(
-        self, future: Floats, with_variance: bool, pooled: bool = True
-    ) -> tuple[Floats, Floats | None]:
+    def forecast(self, future: Floats, with_variance: bool, pooled: bool) -> Forecast:
         """Mean and variance (n, q) from the latest sample along future (n, S)."""
         with single_threaded_blas():
             if not pooled or not len(future):
                 model, state = self.snapshot()
-                mean, variance = model.moments(state, future)
-                return mean, variance if with_variance else None
+                if with_variance:
+                    return model.moments(state, future)
+                return model.run(state, future)[0], None
             self._write(future[0, self._count :].tolist(), self._count)
             if self._forecast[0] is not (view := self.live):
                 self._forecast = view, PoolForecast(view)
@@ -305,12 +295,17 @@ class Stream:
         for output, leader in enumerate(self.leaders):
             if not (leader.is_mature or leader.can_judge) and self.tunes:
                 values, scaling = self._buffer[: self._stop, output], leader.core.reference.scaling
-                varies = has_moved(*scaling[:, output]) or np.fmax.reduce(values) > np.fmin.reduce(
-                    values
-                )
-                if not varies or self.live.leaders.core.rows(self._stop)[output] < _FEWEST_ROWS:
+                varies = np.fmax.reduce(values) > np.fmin.reduce(values)
+                rows = self.live.leaders.core.rows(self._stop)[output]
+                if rows < _FEWEST_ROWS or not (varies or has_moved(*scaling[:, output])):
                     found.append(output)
         return found
+
+    def _first_step(self, inputs: list[float], with_variance: bool, pooled: bool) -> Moments:
+        future = np.array([[np.nan] * self._count + inputs])
+        mean, variance = self.forecast(future, with_variance, pooled)
+        variance = mean if variance is None else variance
+        return list(zip(mean[0].tolist(), variance[0].tolist(), strict=True))
 
     def _outputs_missing_lately(self) -> bool:
         """Whether a prediction of the next sample has to feed back earlier predictions."""
@@ -379,9 +374,7 @@ class Stream:
         signal, reason, samples = finding
         self.ledgers[signal].set_aside(reason, samples)
         self.kept.put(signal, samples, np.nan)
-        self.skipped += (
-            len(samples) if reason == "disturbed" else int(np.count_nonzero(samples < self.time))
-        )
+        self.skipped += int(np.count_nonzero((samples < self.time) | (reason == "disturbed")))
 
     def _count_skipped(self, record: Floats) -> int:
         if not math.isnan(record.sum()):
@@ -389,9 +382,8 @@ class Stream:
         ages, missed = np.arange(len(record) - self._first) + self.age, []
         for output, leader in enumerate(self.leaders):
             reads = np.array([(output, 0), *leader.core.reference.reads(output)])
-            missed.append(
-                ~complete_rows(record, reads)[self._first :] & (ages >= reads[:, 1].max())
-            )
+            complete = complete_rows(record, reads)[self._first :]
+            missed.append(~complete & (ages >= reads[:, 1].max()))
         return int(np.any(missed, axis=0).sum())
 
     # Refits
@@ -401,16 +393,15 @@ class Stream:
         self._change_leads(latest)
         if self._job is not None:
             self._collect(wait=False)
-        elif wanted := [
-            o for o, output in enumerate(self.outputs) if output.wants_refit(self.time)
-        ]:
-            self._start_job(wanted, requested=False)
+        elif any(output.wants_refit(self.time) for output in self.outputs):
+            self._start_job(requested=False)
 
-    def _start_job(self, wanted: Sequence[int], requested: bool) -> None:
-        q, now, kept = self._count, self.time, self.kept
-        for o in wanted:
-            self.outputs[o].forget_outdated(kept, q)
-        sample = kept.sample(q)
+    def _start_job(self, requested: bool) -> None:
+        now, outputs = self.time, enumerate(self.outputs)
+        wanted = {o: output for o, output in outputs if requested or output.wants_refit(now)}
+        for output in wanted.values():
+            output.forget_outdated(self.kept, self._count)
+        sample = self.kept.sample(self._count)
         found = review(self._judge(), self.leaders, sample, whole=self.batch or requested)
         for finding in found:
             sample.record[np.isin(sample.times, finding.rows), finding.signal] = np.nan
@@ -418,26 +409,20 @@ class Stream:
             if requested or not (self._judges_later or (self.batch and finding.reason == "upset")):
                 self._set_aside(finding)
         sample = replace(sample, scaling=standardisation(sample.record)) if found else sample
-        for o in wanted:
-            self.outputs[o].recount(sample, now)
-        if wanted := [o for o in wanted if requested or self.outputs[o].wants_refit(now)]:
-            previous = self.history[-1].sample if self.history else 0
-            flags = {"requested": requested, "batch": self.batch, "spoilt": bool(found)}
-            given = self.outputs, wanted, kept, sample, self.options, now
-            request = refits.request(*given, previous=previous, **flags)
-            waits = request.final or now <= _SOONEST_BACKGROUND or not self.options.background
-            self._job = Job(request, background=not waits)
-            self._collect(wait=waits)
+        previous = self.history[-1].sample if self.history else 0
+        occasion = Occasion(now, previous, requested, self.batch, spoilt=bool(found))
+        waits = occasion.final or now <= _SOONEST_BACKGROUND or not self.options.background
+        self._job = Job(wanted, self.kept, sample, self.options, occasion, background=not waits)
+        self._collect(wait=waits)
 
     def _collect(self, wait: bool) -> None:
         if (job := self._job) is None or job.process != os.getpid():
             self._job = None  # a forked process has the job, but not its thread
         elif wait or job.done:
-            self._job, self._live, outcome = None, None, job.result()[0]
-            for o in outcome.warm_starts:
-                refits.conclude(job, o, self.outputs[o], self.kept, self.time)
+            self._job = self._live = None
+            outcome = job.conclude(self.outputs, self.kept, self.time)
             choices = [outcome.choices.get(o) for o in range(self._count)]
-            entry = Refit(job.request.time, job.request.reason, "on trial", choices)
+            entry = Refit(job.time, job.reason, "on trial", choices)
             self.history = [*self.history[1 - _HISTORY :], entry]
             self.findings, self.computed = outcome.notices, outcome.computed
             self._change_leads(self.time)
@@ -451,9 +436,7 @@ class Stream:
         self._end_trials()
 
     def _end_trials(self) -> None:
-        tried = {
-            e.refit for output in self.outputs for e in output.pool.entries[1:] if not e.former
-        }
+        tried = {entry.refit for output in self.outputs for entry in output.pool.entries[1:]}
         for entry in self.history:
             if entry.outcome == "on trial" and entry.sample not in tried:
                 entry.outcome = "kept the old model"

@@ -103,8 +103,8 @@ def _standing(entry: Entry, given: Fields, plant: Plant) -> Entry:
 
 
 def _test(given: Fields, plant: Plant) -> ChangeTest:
-    samples = (given.integer(key, 0, plant.time) for key in ("onset", "answered"))
-    return ChangeTest(given.number("total", 0), *samples, given.number("level", 0, 1e120))
+    onset, answered = (given.integer(key, 0, plant.time) for key in ("onset", "answered"))
+    return ChangeTest(given.number("total", 0), onset, answered, given.number("level", 0, 1e120))
 
 
 def _schedule(schedule: Fields, plant: Plant) -> Schedule:

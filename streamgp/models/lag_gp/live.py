@@ -102,9 +102,14 @@ class LiveLagGP(Live):
         taps, reads = np.ascontiguousarray(taps), np.ascontiguousarray(structure.reads)
         scaling, projection = map(np.ascontiguousarray, (structure.scaling, structure.projection))
         return State(
-            *(given, self._records, taps, reads, scaling, projection),
+            *(given, self._records),
+            *(taps, reads),
+            *(scaling, projection),
             *(active.centres, active.factor, factor, vectors),
-            *(np.array(numbers), np.array(counts), structure.depth, *self._shared),
+            np.array(numbers),
+            np.array(counts),
+            structure.depth,
+            *self._shared,
         )
 
     def predict(self, stop: int) -> bool:
