@@ -25,7 +25,7 @@ class ChangeTest:
     """A CUSUM on the leader's innovations. It decides nothing: an alarm only adds entries."""
 
     total: float = 0.0
-    onset: int = 0  # the sample after the sum was last zero
+    onset: int = 0  # the sample after the sum was last low
     answered: int = 0  # the sample of the latest refit for an alarm
     level: float = 0.0  # the innovations' std, if a refit could not bring it down to the usual
 
@@ -51,12 +51,15 @@ class ChangeTest:
 
 @kernel
 def _add_up(total: float, innovations: Floats) -> tuple[float, int]:
-    """The sum after them, and how many had come when it was last zero."""
+    """The sum after them, and how many had come when it was last under half the alarm.
+
+    The last zero would often lie before the change, and a few old samples spoil a new model.
+    """
     calm = 0
     for t, z in enumerate(innovations):
         if not np.isnan(z):
             total = min(max(total + evidence(z, z, _WIDER), 0.0), _LARGEST)
-        if total == 0.0:
+        if total < _ALARM / 2:
             calm = t + 1
     return total, calm
 

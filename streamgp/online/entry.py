@@ -112,15 +112,15 @@ class Entry:
     def weight_of(self, block: Block, errors: Floats) -> float:
         """How much a block counts, given the core's one-step errors (n,) on it.
 
-        A block that is far noisier than the rows learned so far counts by its inverse variance. So
-        an upset hardly moves the model.
+        A block that is far noisier than the rows learned so far counts by the square of its inverse
+        variance. So an upset hardly moves the weights, or the estimate of the noise.
         """
         limit = _FULL_WEIGHT * self.core.learned_noise
         if rms(errors) ** 2 <= limit or not self.can_judge:
             return 1.0
         reads = np.array([(self.output, 0), *self.core.reference.reads(self.output)])
         learned = errors[complete_rows(block.record, reads)[block.first :]]
-        return max(limit / max(rms(learned) ** 2, limit), 1e-100)
+        return max(limit / max(rms(learned) ** 2, limit), 1e-50) ** 2
 
     def learn(self, block: Block, weight: float, forgetting: float) -> None:
         """With no weight, the states just move past the block."""

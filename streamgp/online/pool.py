@@ -3,7 +3,7 @@
 An entry's score is the log of its RMS error, averaged over one step and the free run, and over
 blocks with fading weights. Its deficit is its score less the leader's. It takes the lead when
 
-    deficit + MARGIN + UNCERTAINTY · (1 / sqrt(its rows) - 1 / sqrt(the leader's rows)) < 0
+    deficit + MARGIN + UNCERTAINTY · max(1 / sqrt(its rows) - 1 / sqrt(the leader's rows), 0) < 0
 
 since a model that has learned less must be clearly better on the latest samples.
 """
@@ -73,7 +73,7 @@ class Pool:
         """The entry that should take the lead, if any."""
 
         def cost(entry: Entry) -> float:
-            handicap = UNCERTAINTY / math.sqrt(entry.core.rows + 1.0)
+            handicap = UNCERTAINTY / math.sqrt(min(entry.core.rows, self.leader.core.rows) + 1.0)
             return entry.deficit + handicap + MARGIN * (entry is not self.leader)
 
         best = min(self.entries, key=cost)

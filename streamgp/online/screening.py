@@ -12,7 +12,7 @@ import numpy as np
 from streamgp.compiled import Floats, Ints
 from streamgp.dependence.whitening import INPUT_FLOOR, innovations
 from streamgp.models.core import LONGEST_GLITCH, WILD, WILD_SHARE
-from streamgp.models.interface import Model, State
+from streamgp.models.interface import Model, State, first_values
 from streamgp.online import sensors
 from streamgp.online.block import BLOCK
 from streamgp.online.sensors import LONG
@@ -154,9 +154,10 @@ class Screen:
 
     def _excuse(self, state: State, output: int, t: int, stop: int) -> float:
         """How large an error from row t to `stop` may be real: the more, the rarer the inputs."""
-        if self._opens(t, self.judge.memory):
-            return np.inf
         q, spread = self._outputs, self._spread[output]
+        if self._opens(t, self.judge.memory):  # the further from rest it starts, the less is known
+            first = first_values(self.record[max(t - self.judge.memory, 0) : t + 1])[output]
+            return FAR * spread + abs(first - self._centre[output])
         lately = max(t - max(self.judge.memory, LONG), 0)
         with np.errstate(over="ignore", invalid="ignore"):
             variance = self.judge.moments(state, self.record[t : t + 1])[1][0, output]
@@ -177,7 +178,9 @@ class Screen:
         known, q = ~np.isnan(measured), self._outputs
         measured, expected = measured[known], expected[known]
         driven = (np.abs(np.diff(self.record[start:stop, q:], axis=0)) > 0).any()
-        if len(measured) < LONG or not driven or not (np.abs(expected) < 1e100).all():
+        # A judge that runs far beyond all that it has seen is no evidence.
+        sizes = np.fmin(np.abs(expected - self._centre[output]) / self._spread[output], 1e100)
+        if len(measured) < LONG or not driven or rms(sizes) > FAR:
             return
         if not np.ptp(measured):
             level, values = measured[0], self.record[:, output]
