@@ -4,7 +4,7 @@ With r and l an entry's mean squared one-step errors, recent and long-run,
 
     weight ∝ 1 / (r² · l · (1 + leverage / DETERMINED))
 
-The last factor is a filter's: it counts only as far as the latest samples determine its weights.
+By the last factor, an entry counts only as far as its data determine this prediction.
 E entries are the J ensembles, the leader first, and then the filters.
 """
 
@@ -20,7 +20,7 @@ from streamgp.online.live_ensemble import WIDENING
 
 HORIZON = 5  # of the errors that weight a forecast's later steps
 DISCOUNTS = 0.9, 0.995  # a sample
-DETERMINED = 10.0  # the leverage at which a filter's weight is halved
+DETERMINED = 10.0  # the leverage at which an entry's weight is halved
 _CHANCE = 0.45  # the square of a log(r / l) that may well be chance
 RECENT, LONG_RUN, PREDICTED, FACTOR, SHARE = range(5)  # rows of `scores`
 _PREPARED, _SCORED = range(2)  # entries of `rows`
@@ -78,12 +78,11 @@ def _predict(state: Average, filters: Filters, t: int) -> None:
         own, best = state.scores[o], -np.inf
         for e in range(entries):
             if e < layers:
-                mean, leverage = state.ensembles[e, t, o, state.columns[e]], 0.0
-                own[FACTOR, e] = state.ensembles[e, t, o, WIDENING]
+                mean = state.ensembles[e, t, o, state.columns[e]]
+                leverage = state.ensembles[e, t, o, WIDENING] - 1.0
             else:
                 mean, leverage = linear.predict(filters, record, t, o, e - layers)
-                own[FACTOR, e] = 1.0 + leverage
-            own[PREDICTED, e], own[SHARE, e] = mean, -np.inf
+            own[PREDICTED, e], own[FACTOR, e], own[SHARE, e] = mean, 1.0 + leverage, -np.inf
             scored = state.optimism[o, e] > 0 and (t > state.rows[_SCORED] or not e)
             if scored and abs(mean) < 1e100:
                 doubt = 1 + leverage / DETERMINED

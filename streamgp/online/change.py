@@ -41,7 +41,7 @@ class ChangeTest:
         """Take in the innovations (n,) of a block that starts at sample `time`."""
         self.total, calm = _add_up(self.total, errors / (_SCALE * noise_std))
         self.onset = time + calm if calm else self.onset
-        if self.level and not self.raised:
+        if 0 < _CONFLICT * rms(errors) < self.level:  # were it to rise too, it would hide a drift
             share = min(np.count_nonzero(~np.isnan(errors)) / _LEVEL_MEMORY, 1.0)
             self.level = self.level ** (1 - share) * rms(errors) ** share
 

@@ -19,7 +19,7 @@ from streamgp.selection.refit import Choice, Effort, Outcome, Task, refit
 
 _RECENT = 1024  # the most samples on which a new plant is first fitted
 _HEAD_START = 0.2  # in the score, for a model that validation has chosen on all the leader's data
-_CERTAIN = 1e3  # the same in a batch and on request, where no later samples may come
+_CERTAIN = 1e3  # the same where the leader is young, or no later samples may come
 
 
 @dataclass
@@ -91,6 +91,7 @@ class Job:
         """Wait for the models, add them to their pools, and set the next refits."""
         outcomes, options = self._outcomes.result(), self._tasks[0].options
         outcome, (start, latest), lead = outcomes[0], kept.latest(), options.longest_lag + 2
+        final = self._occasion.final
         for o, warm_starts in outcome.warm_starts.items():
             (output := outputs[o]).warm_starts = warm_starts
             output.schedule.refitted(outcome.work)
@@ -109,7 +110,7 @@ class Job:
                 for entry in entries:
                     entry.since, entry.refit = since, self.time
                 output.test.answered, output.test.level = now, level
-            elif entries and self._has_all[o] and self._occasion.final:
+            elif entries and self._has_all[o] and (final or not output.leader.is_mature):
                 entries[0].deficit = -_CERTAIN
             elif entries and not output.test.raised:
                 sample = kept.sample(len(outputs), min(output.changed, kept.segments[-1].start))

@@ -104,8 +104,8 @@ def review(
 ) -> list[Finding]:
     """What is bad in the retained samples, by sample number.
 
-    The first of them met a model too young to judge them, and one block cannot show a long upset.
-    Unless the record is `whole`, a stretch that goes on to its end may be a change of plant.
+    The first of them met a model too young to judge them. A `whole` record is one plant, so a long
+    stretch that disagrees with the rest is bad too. A live stream leaves that to its change test.
     """
     record, screens = sample.record.copy(), []
     low, centre, high = _ranges(record)
@@ -135,17 +135,15 @@ def _review_output(screens: list[Screen], output: int, whole: bool) -> None:
     errors = np.concatenate([screen.errors[:, output] for screen in screens])
     noise = usual(errors, spread := 1.0 / judge.scaling[1, output])
     limit, q = max(WILD / 2 * noise, WILD_SHARE * spread), len(judge.outputs)
-    stretches = [screen.stretches(output, limit) for screen in screens]
     calm = [screen.record[:, q:].copy() for screen in screens]
-    for inputs, own in zip(calm, stretches, strict=True):
-        for start, stop in own:
+    for inputs, screen in zip(calm, screens, strict=True):
+        for start, stop in screen.stretches(output, limit):
             inputs[start:stop] = np.nan
     for screen in screens:
         screen.failed_sensor(output, noise)
         screen.bad_values(output, noise)
-        for start, stop in screen.stretches(output, limit):
-            ended = whole or screen is not screens[-1] or stop < len(screen.record) - sensors.LONG
-            if ended and sensors.within(screen.record[start:stop, q:], np.concatenate(calm)):
+        for start, stop in screen.stretches(output, limit) if whole else ():
+            if sensors.within(screen.record[start:stop, q:], np.concatenate(calm)):
                 screen.blank(output, "upset", np.arange(start, stop))
 
 

@@ -16,6 +16,7 @@ from streamgp.models.interface import Model, State, first_values
 from streamgp.online import sensors
 from streamgp.online.block import BLOCK
 from streamgp.online.sensors import LONG
+from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import has_moved
 from streamgp.selection.validation import rms
 
@@ -200,15 +201,16 @@ class Screen:
 def _is_unrelated(measured: Floats, expected: Floats, noise: float) -> bool:
     """Whether the slope of one on the other is surely not 1, and may be 0.
 
-    Both are first whitened by the measured values' own correlation from sample to sample.
+    Both are whitened by the measured values' own correlation from sample to sample. That can leave
+    only jitter, so their levels must be unrelated too.
     """
     both = np.array([measured - measured.mean(), expected - expected.mean()])
     pole = both[0, 1:] @ both[0, :-1] / (both[0] @ both[0])
     y, x = both[:, 1:] - pole * both[:, :-1]
-    if not rms(both[1]) > _SURE * noise:
+    if not rms(both[1]) > _SURE * noise or _SURE * both[0] @ both[1] > both[1] @ both[1]:
         return False
     slope = x @ y / (x @ x)
-    error = rms(y - slope * x) / np.sqrt(x @ x)
+    error = rms(y - slope * x) * np.sqrt(autocorrelation_time(y - slope * x) / (x @ x))
     return bool(abs(slope) < (_SURE + 1) * error < 0.5)
 
 
