@@ -122,14 +122,15 @@ class Output:
         returned = entry.former
         onset = self.test.onset if self.test.raised else latest * returned
         since = entry.since = max(entry.since, onset)
-        changed = self.forget_outdated(kept, outputs, entry)
-        changed &= self.leader.is_mature  # the errors of a young model may be its own
+        mature = self.leader.is_mature  # the errors of a young model may be its own
+        changed = self.forget_outdated(kept, outputs, entry) and mature
         self.pool.promote(entry, now, frozen=changed or returned)
         self.test.reset(now)
         if changed or returned:
             self.changed = since
             self.ledger.note(since, _RETURNED if returned else _CHANGED)
-        if since:  # the refits start anew, but a plant that returns is as old as what it learned
+        if since and (mature or returned):
+            # The refits start anew, but a plant that returns is as old as what it has learned.
             age = max(now - since, int(entry.core.rows) * returned)
             self.schedule.restart(max(now - age, 0), now + age)
         entry.since = 0
