@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streamgp.compiled import Floats
+from streamgp.compiled import Flags, Floats
 from streamgp.models.core import Core
 from streamgp.models.interface import Learner, Model, State
 from streamgp.models.weights import Weights
@@ -109,6 +109,13 @@ class Entry:
 
     # Learning
 
+    def has_inputs(self, block: Block) -> Flags:
+        """(n,): whether the lags of other signals that the core reads are all there."""
+        if not np.isnan(block.record.sum()):
+            return np.ones(len(block.values), dtype=bool)
+        others = [each for each in self.core.reference.reads(self.output) if each[0] != self.output]
+        return complete_rows(block.record, np.array([(self.output, 0), *others]))[block.first :]
+
     def weight_of(self, block: Block, errors: Floats) -> float:
         """How much a block counts, given the core's one-step errors (n,) on it.
 
@@ -118,8 +125,7 @@ class Entry:
         limit = _FULL_WEIGHT * self.core.learned_noise
         if rms(errors) ** 2 <= limit or not self.can_judge:
             return 1.0
-        reads = np.array([(self.output, 0), *self.core.reference.reads(self.output)])
-        learned = errors[complete_rows(block.record, reads)[block.first :]]
+        learned = errors[self.has_inputs(block)]
         return max(limit / max(rms(learned) ** 2, limit), 1e-50) ** 2
 
     def learn(self, block: Block, weight: float, forgetting: float) -> None:

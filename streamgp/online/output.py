@@ -59,6 +59,7 @@ class Output:
             for entry in self.pool.contenders:
                 entry.learn(block, 0.0, forgetting)
             return
+        errors = np.where(leader.has_inputs(block), errors, np.nan)  # a gap is no change of plant
         if watching and leader.can_judge:
             test.update(errors, leader.noise_std, block.time)
         alert = test.raised or block.time - self.schedule.origin < _SETTLING
