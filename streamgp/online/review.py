@@ -138,7 +138,7 @@ def _review_output(screens: list[Screen], output: int, whole: bool) -> None:
     calm = [screen.record[:, q:].copy() for screen in screens]
     for inputs, screen in zip(calm, screens, strict=True):
         for start, stop in screen.stretches(output, limit):
-            inputs[start:stop] = np.nan
+            inputs[max(start - sensors.LONG, 0) : stop] = np.nan  # an output answers late
     for screen in screens:
         screen.failed_sensor(output, noise)
         screen.bad_values(output, noise)
