@@ -12,6 +12,7 @@ from scipy.signal import lfilter
 import streamgp
 from streamgp import Identifier, distributed
 from streamgp.cli.main import main
+from streamgp.river import ResidualAnomalyDetector
 from streamgp.signals.angles import Angles
 from streamgp.sklearn import NARXRegressor
 from tests.plants import rms, state_of
@@ -286,3 +287,12 @@ def test_spikes_and_error_codes_do_not_end_the_unwrapping():
         np.delete(np.diff(heading), np.r_[bad, bad - 1]),
         atol=1e-9,
     )
+
+
+def test_a_wrap_is_no_anomaly():
+    u, y = pointing(1500)
+    detector, scores = ResidualAnomalyDetector(), []
+    for a, b in zip(u.tolist(), wrapped(y).tolist(), strict=True):
+        scores.append(detector.score_one({"u": a}, b))
+        detector.learn_one({"u": a}, b)
+    assert np.count_nonzero(abs(np.diff(wrapped(y)[700:])) > 180) > 2 and max(scores[700:]) < 6

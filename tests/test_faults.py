@@ -7,6 +7,8 @@ import pytest
 from scipy.signal import butter, lfilter
 
 from streamgp import Identifier, distributed, load
+from streamgp.benchmarks.plants import read_record
+from streamgp.online.change import ChangeTest
 from streamgp.online.ledger import MOST_EVENTS, MOST_RANGES, Ledger
 from tests import faults
 from tests.faults import NOISE, PLANTS, fitted, in_parallel, noticed, streamed
@@ -253,3 +255,37 @@ def test_a_burst_is_found_where_the_lags_are_only_guessed():
 def test_a_first_large_step_into_a_slow_plant_is_no_code():
     error, limit = faults.coarse_sensor(PLANTS["slow"], np.random.default_rng(701), streamed)
     assert error < limit
+
+
+@pytest.mark.parametrize("seed", [3, 4, 5])
+def test_a_change_soon_after_another_leaves_no_mixture_in_the_lead(model, seed):
+    random = np.random.default_rng(seed)
+    for gain in (0.6, -1.0, 2.0, 0.3):
+        model.learn(*PLANT._replace(numerator=[0, gain]).record(1100, random))
+        assert PLANT.error(model, gain=gain) < 0.03
+
+
+def test_a_gap_in_an_input_is_no_change_of_plant(model):
+    (u, y), refits = PLANT.record(3000, np.random.default_rng(1)), len(model.history)
+    u[100:1500] = np.nan
+    model.learn(u, y)
+    assert len(model.history) == refits
+
+
+def test_a_level_of_noise_that_is_expected_does_not_follow_rising_errors():
+    test, errors = ChangeTest(level=1.0), np.random.default_rng(0).normal(size=256)
+    for block, size in enumerate(np.linspace(1, 1.5, 200)):
+        test.update(size * errors, test.level, 256 * block)
+    assert test.raised
+    for block in range(200, 230):
+        test.update(0.5 * errors, test.level, 256 * block)
+    assert test.level < 0.6
+
+
+@pytest.mark.parametrize("name", ["groundwater_usa", "leaf_river", "ball_and_hoop"])
+def test_storms_floods_and_new_regions_of_real_plants_are_learned(data_folder, name):
+    u, y = read_record(data_folder / "plants" / f"{name}.npz").train
+    peak = int(np.nanargmax(y[:, 0]))
+    for model in (streamed(u, y), fitted(u, y)):
+        assert sum(a.total for a in model.stream.outputs[0].ledger.by_reason.values()) < 10
+        assert model.stream.kept.between(peak, peak + 1, 1 + u.shape[1])[0, 0] == y[peak, 0]

@@ -10,11 +10,9 @@ from streamgp.models.excitation import MEMORY
 from streamgp.models.interface import Model, without_gaps
 
 
-def simulating(model: Ensemble, recency: Floats | float = 0.0) -> Ensemble:
-    """With the weights of one recency (q,) whatever is measured: by default, the free run's."""
-    weights = model.weights
-    fixed = weights.free_run + recency * (weights.one_step - weights.free_run)
-    return Ensemble(model.members, replace(weights, one_step=fixed, free_run=fixed))
+def simulating(model: Ensemble) -> Ensemble:
+    """With the free run's weights, whatever is measured."""
+    return Ensemble(model.members, replace(model.weights, one_step=model.weights.free_run))
 
 
 def widening(model: Ensemble, state: EnsembleState, record: Floats, means: Floats) -> Floats:

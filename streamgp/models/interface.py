@@ -263,10 +263,6 @@ class Runner:
         """(k,) for a sample (S,) whose outputs are NaN, without moving on."""
         return self.model.run(self.state, sample[None])[0][0]
 
-    def next_variance(self, sample: Floats) -> Floats:
-        """Likewise."""
-        return self.model.moments(self.state, sample[None])[1][0]
-
 
 class Learner(ABC):
     """What streams: sufficient statistics that add up, and the model's live state."""

@@ -126,7 +126,7 @@ def review(
         Finding(signal, reason, sample.times[span][rows])
         for screen, span in zip(screens, sample.spans, strict=True)
         for signal, reason, rows in screen.findings
-        if reason != "open"
+        if not (whole and reason == "open")
     ]
 
 

@@ -20,7 +20,7 @@ from streamgp.selection.correlation import autocorrelation_time
 from streamgp.selection.data import has_moved
 from streamgp.selection.validation import rms
 
-FAR, EXTREME = 4.0, 8.0  # standard deviations of a signal
+_FAMILIAR, FAR, EXTREME = 2.5, 4.0, 8.0  # standard deviations of a signal
 _ABRUPT = 3.0  # a ratio of errors
 _FOLLOWING = 7  # samples
 _MAD = 1.4826  # a Gaussian's standard deviation over its median absolute value
@@ -181,7 +181,7 @@ class Screen:
         driven = (np.abs(np.diff(self.record[start:stop, q:], axis=0)) > 0).any()
         # A judge that runs far beyond all that it has seen is no evidence.
         sizes = np.fmin(np.abs(expected - self._centre[output]) / self._spread[output], 1e100)
-        if len(measured) < LONG or not driven or rms(sizes) > FAR:
+        if len(measured) < LONG or not driven or rms(sizes) > _FAMILIAR:
             return
         if not np.ptp(measured):
             level, values = measured[0], self.record[:, output]

@@ -405,8 +405,8 @@ class Stream:
         found = review(self._judge(), self.leaders, sample, whole=self.batch or requested)
         for finding in found:
             sample.record[np.isin(sample.times, finding.rows), finding.signal] = np.nan
-            # A batch may yet show that its upset is most of it.
-            if requested or not (self._judges_later or (self.batch and finding.reason == "upset")):
+            # Open values may yet prove good, and a batch may show that its upset is most of it.
+            if requested or not (self._judges_later or finding.reason in ("open", "upset")):
                 self._set_aside(finding)
         sample = replace(sample, scaling=standardisation(sample.record)) if found else sample
         previous = self.history[-1].sample if self.history else 0
