@@ -3,9 +3,10 @@
 An entry's score is the log of its RMS error, averaged over one step and the free run, and over
 blocks with fading weights. Its deficit is its score less the leader's. It takes the lead when
 
-    deficit + MARGIN + UNCERTAINTY · max(1 / sqrt(its rows) - 1 / sqrt(the leader's rows), 0) < 0
+    deficit + MARGIN + UNCERTAINTY · (1 / sqrt(its rows) - 1 / sqrt(the leader's rows)) < 0
 
-since a model that has learned less must be clearly better on the latest samples.
+since a model that has learned less must be clearly better on the latest samples. Only a former
+plant gains by having learned more: a rival's rows may be of two plants.
 """
 
 import math
@@ -64,8 +65,8 @@ class Pool:
         for entry in awake:
             own = errors if entry is self.leader else found[entry][0]
             weight = entry.weight_of(block, own)
-            if entry.former and weight < 1:  # it may be the nearest plant, but it is not this one
-                entry.deficit = HOPELESS
+            if weight < 1:  # it may be the nearest to the plant, but it is not this plant
+                entry.deficit = HOPELESS if entry.former else max(entry.deficit, 0.0)
             entry.learn(block, 0.0 if entry.former else weight, forgetting)
         self._drop_rivals(block.stop)
 
@@ -73,7 +74,8 @@ class Pool:
         """The entry that should take the lead, if any."""
 
         def cost(entry: Entry) -> float:
-            handicap = UNCERTAINTY / math.sqrt(min(entry.core.rows, self.leader.core.rows) + 1.0)
+            rows = entry.core.rows if entry.former else min(entry.core.rows, self.leader.core.rows)
+            handicap = UNCERTAINTY / math.sqrt(rows + 1.0)
             return entry.deficit + handicap + MARGIN * (entry is not self.leader)
 
         best = min(self.entries, key=cost)
@@ -84,7 +86,7 @@ class Pool:
         old, lead = self.leader, entry.deficit
         if frozen:
             old.core.expect(0.0)
-        old.former, old.joined, old.refit, entry.former = frozen, now, -1, False
+        old.former, old.joined, old.refit, entry.former = bool(frozen), now, -1, False
         earlier = sorted((e for e in self.entries[1:] if e.former), key=lambda e: -e.core.rows)
         dropped = [entry, *earlier[MOST_FORMER - frozen :]]
         others = [each for each in self.entries if each not in dropped]
