@@ -91,7 +91,6 @@ class Job:
         """Wait for the models, add them to their pools, and set the next refits."""
         outcomes, options = self._outcomes.result(), self._tasks[0].options
         outcome, (start, latest), lead = outcomes[0], kept.latest(), options.longest_lag + 2
-        final = self._occasion.final
         for o, warm_starts in outcome.warm_starts.items():
             (output := outputs[o]).warm_starts = warm_starts
             output.schedule.refitted(outcome.work)
@@ -102,6 +101,8 @@ class Job:
             entries = [Entry(*each, joined=now, refit=self.time) for each in fitted]
             for entry in entries:
                 entry.catch_up(start, latest, self.time, lead, options.forgetting)
+            proven = output.schedule.refining  # the leader stems from a requested refit
+            young = not (proven or output.leader.is_mature)
             if o in self._alarmed:
                 # No refit can bring errors below those of a model of the recent samples alone.
                 level = entries[-1].noise_std if o in outcomes[1].fitted else output.test.level
@@ -110,11 +111,11 @@ class Job:
                 for entry in entries:
                     entry.since, entry.refit = since, self.time
                 output.test.answered, output.test.level = now, level
-            elif entries and self._has_all[o] and (final or not output.leader.is_mature):
+            elif entries and self._has_all[o] and (self._occasion.final or young):
                 entries[0].deficit = -_CERTAIN
             elif entries and not output.test.raised:
                 sample = kept.sample(len(outputs), min(output.changed, kept.segments[-1].start))
-                head_start = _HEAD_START * (self._has_all[o] and not output.schedule.refining)
+                head_start = _HEAD_START * (self._has_all[o] and not proven)
                 entries[0].deficit = deficit_on(sample, entries[0], output.leader) - head_start
             if entries:
                 output.pool.add(entries)
