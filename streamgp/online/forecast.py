@@ -13,7 +13,7 @@ import numpy as np
 
 from streamgp.compiled import Floats
 from streamgp.online import average, filters
-from streamgp.online.average import DETERMINED, HORIZON, LONG_RUN, RECENT, Average
+from streamgp.online.average import DETERMINED, FACTOR, HORIZON, LONG_RUN, RECENT, Average
 from streamgp.online.live import LiveView
 
 _HANDOVER = range(16, 64)  # steps
@@ -48,7 +48,9 @@ class PoolForecast:
         filters.solve_weights(linear, weights)
         filters.run(linear, weights, np.concatenate([state.record[:stop], future]), own, leverages)
         means, layers = np.dstack([means, own]), len(runs)
-        leverages = np.dstack([np.zeros(variances.shape), np.maximum.accumulate(leverages)])
+        late = np.minimum((steps - 1) / (HORIZON - 1), 1.0)
+        first = (1 - late) * (state.scores[:, FACTOR, :layers] - 1)  # as in `average`
+        leverages = np.dstack([first, np.maximum.accumulate(leverages)])
 
         recent, long_run = (state.scores[:, k] / state.counts[:, [k]] for k in (RECENT, LONG_RUN))
         several = np.fmax(self._several_steps(state, stop), long_run)
@@ -58,7 +60,6 @@ class PoolForecast:
             apart = np.square(means - _median(means, usable))
             usual = _median(apart, usable) + _median(several[None], usable)
             later = np.log(recent) + 1.5 * np.log(several) + 2 * np.log1p(apart / (_STRAY * usual))
-            late = np.minimum((steps - 1) / (HORIZON - 1), 1.0)
             costs = (1 - late) * (2 * np.log(recent) + np.log(long_run)) + late * later
             costs = np.where(usable, costs + np.log1p(leverages / DETERMINED), np.inf)
             shares = np.exp(costs.min(axis=2, keepdims=True) - costs)
